@@ -1,0 +1,1 @@
+"""Sets up and drives a real ComfyUI, for the tests, the benchmarks and generate.py."""
