@@ -1,0 +1,37 @@
+"""FA-CFG: one guidance weight for the band the previous stage had, another for what is new."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from .canvas import Size, resize
+
+PAPER_CFG = 7.5
+
+
+@dataclass(frozen=True)
+class BandGuidance:
+    """`scale` is this stage's side over the previous one's.
+
+    If `follows_cfg`, `cfg_high` is the weight at a cfg of 7.5 and shrinks to 1 along with the cfg.
+    """
+
+    scale: float
+    cfg_high: float = 35
+    follows_cfg: bool = True
+
+    def __call__(self, cond: Tensor, uncond: Tensor, cfg: float) -> Tensor:
+        """The guided prediction in float32. It holds for noise, v and clean predictions alike."""
+        return uncond.float().lerp(cond.float(), cfg) + self.beyond_cfg(cond, uncond, cfg)
+
+    def beyond_cfg(self, cond: Tensor, uncond: Tensor, cfg: float) -> Tensor:
+        """What FA-CFG adds to ordinary CFG."""
+        difference = cond.float() - uncond.float()
+        size = Size.of(difference)
+        low = resize(resize(difference, size.times(1 / self.scale)), size)
+        return (self.high_weight(cfg) - cfg) * (difference - low)
+
+    def high_weight(self, cfg: float) -> float:
+        if not self.follows_cfg:
+            return self.cfg_high
+        return max(cfg, 1 + (cfg - 1) * (self.cfg_high - 1) / (PAPER_CFG - 1))
