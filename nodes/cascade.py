@@ -1,0 +1,221 @@
+"""The cascade in one node, and its recipe."""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import comfy.samplers
+from comfy.model_patcher import ModelPatcher
+from comfy.sd import VAE
+from comfy_api.latest import io
+from comfy_extras.nodes_custom_sampler import Noise_RandomNoise
+from torch import Tensor
+
+from ..frecas_core import Recipe
+from ..frecas_core.recipe import MAX_STAGES, PRESETS, UPSCALE_METHODS
+from . import inputs
+from .host.cascade import sample_cascade
+from .host.sampling import Conditioning, Latent, cfg_guider, schedule
+
+T = TypeVar("T")
+
+SELF_ATTENTION = {"preset": None, "windowed": True, "full": False}
+
+
+def recipe_input() -> io.Input:
+    return inputs.RecipeSocket.Input(
+        "recipe", optional=True, tooltip="From FreCaS Recipe. Without one, the fast preset runs."
+    )
+
+
+class FreCaSSampler(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FreCaSSampler",
+            display_name="FreCaS Sampler",
+            category="FreCaS",
+            description="KSampler for images larger than the model was trained for. It draws at "
+            "the model's own size, then grows the image in stages.",
+            inputs=[
+                *inputs.ksampler(
+                    steps="The steps you would use at the model's own size. The first stage "
+                    "takes those down to its exit level; later stages take a few of their own."
+                ),
+                inputs.vae(),
+                recipe_input(),
+            ],
+            outputs=[io.Latent.Output(tooltip="The finished latent, at the size of latent_image.")],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        model: ModelPatcher,
+        seed: int,
+        steps: int,
+        cfg: float,
+        sampler_name: str,
+        scheduler: str,
+        positive: Conditioning,
+        negative: Conditioning,
+        latent_image: Latent,
+        denoise: float,
+        vae: VAE,
+        recipe: Recipe | None = None,
+    ) -> io.NodeOutput:
+        result, _ = sample_cascade(
+            Noise_RandomNoise(seed),
+            cfg_guider(model, positive, negative, cfg),
+            comfy.samplers.sampler_object(sampler_name),
+            schedule(model, steps, sampler_name, scheduler, denoise),
+            latent_image,
+            vae,
+            recipe,
+        )
+        return io.NodeOutput(result)
+
+
+class FreCaSSamplerCustom(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="FreCaSSamplerCustom",
+            display_name="FreCaS Sampler (Custom)",
+            category="FreCaS",
+            description="FreCaS Sampler with your own noise, guider, sampler and sigmas.",
+            inputs=[
+                io.Noise.Input("noise", tooltip="For the first stage. Its seed sets later ones."),
+                io.Guider.Input("guider", tooltip="Any guider of an SD1.x, SD2.x or SDXL model."),
+                io.Sampler.Input("sampler", tooltip="The solver of every stage."),
+                io.Sigmas.Input("sigmas", tooltip="A whole schedule for the model's own size."),
+                io.Latent.Input("latent_image", tooltip="Empty, or an image, at the final size."),
+                inputs.vae(),
+                recipe_input(),
+            ],
+            outputs=[
+                io.Latent.Output("output", "output", "The latent at the last of the sigmas."),
+                io.Latent.Output("denoised", "denoised_output", "The last clean prediction."),
+            ],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        noise: Any,
+        guider: comfy.samplers.CFGGuider,
+        sampler: comfy.samplers.Sampler,
+        sigmas: Tensor,
+        latent_image: Latent,
+        vae: VAE,
+        recipe: Recipe | None = None,
+    ) -> io.NodeOutput:
+        return io.NodeOutput(
+            *sample_cascade(noise, guider, sampler, sigmas, latent_image, vae, recipe)
+        )
+
+
+class FreCaSRecipe(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        each = "One value, or one for each time the image grows, as in '{}'. Empty: the preset's."
+        return io.Schema(
+            node_id="FreCaSRecipe",
+            display_name="FreCaS Recipe",
+            category="FreCaS",
+            description="Chooses a preset for the cascade, and overrides any part of it.",
+            inputs=[
+                io.Combo.Input(
+                    "preset",
+                    list(PRESETS),
+                    tooltip="fast: few late steps, windowed attention. paper: as published.",
+                ),
+                *inputs.optional(
+                    inputs.pixels(
+                        "native_size", "The side the model was trained on. 0: its family's."
+                    ),
+                    io.Int.Input(
+                        "stages",
+                        default=0,
+                        min=0,
+                        max=MAX_STAGES,
+                        tooltip="How many sizes, the first included. 0: about double each time.",
+                    ),
+                    io.String.Input(
+                        "exit_sigmas",
+                        default="",
+                        tooltip="The noise level L at which a stage hands over; higher lets the "
+                        f"next one change more. {each.format('1.16, 0.57')}",
+                    ),
+                    io.String.Input(
+                        "late_steps",
+                        default="",
+                        tooltip=f"The steps of the stages after the first. {each.format('4, 8')}",
+                    ),
+                    inputs.number(
+                        "gamma", -1, -1, 8, "How much noise grows with size. Below 0: the preset's."
+                    ),
+                    inputs.number(
+                        "cfg_high", 0, 0, 200, "Guidance on new, fine detail (w_h). 0: follows cfg."
+                    ),
+                    inputs.number(
+                        "map_weight",
+                        -1,
+                        -1,
+                        1,
+                        "How firmly attention maps hold the layout (w_c). Below 0: the preset's.",
+                    ),
+                    io.Combo.Input(
+                        "upscale_method",
+                        list(UPSCALE_METHODS),
+                        tooltip="How the pixels are enlarged.",
+                    ),
+                    io.Combo.Input(
+                        "self_attention",
+                        list(SELF_ATTENTION),
+                        tooltip="Above native size, windowed keeps the cost linear in area.",
+                    ),
+                ),
+            ],
+            outputs=[inputs.RecipeSocket.Output("recipe", "recipe", "For a FreCaS sampler.")],
+        )
+
+    @classmethod
+    def execute(
+        cls,
+        preset: str,
+        native_size: int = 0,
+        stages: int = 0,
+        exit_sigmas: str = "",
+        late_steps: str = "",
+        gamma: float = -1,
+        cfg_high: float = 0,
+        map_weight: float = -1,
+        upscale_method: str = "bilinear",
+        self_attention: str = "preset",
+    ) -> io.NodeOutput:
+        return io.NodeOutput(
+            Recipe(
+                preset,
+                native_pixels=native_size or None,
+                stages=stages or None,
+                exit_sigmas=parse_list("exit_sigmas", exit_sigmas, float, "1.16, 0.57"),
+                late_steps=parse_list("late_steps", late_steps, int, "4, 8"),
+                gamma=None if gamma < 0 else gamma,
+                cfg_high=cfg_high or None,
+                map_weight=None if map_weight < 0 else map_weight,
+                upscale_method=upscale_method,
+                windowed=SELF_ATTENTION[self_attention],
+            )
+        )
+
+
+def parse_list(name: str, text: str, kind: Callable[[str], T], example: str) -> tuple[T, ...]:
+    """Numbers between commas, semicolons or spaces. '1,5' may be one or two, so it is refused."""
+    mend = f"Write numbers as in '{example}', or leave it empty."
+    if kind is float and re.search(r"(?<![\d.])\d+,\d", text):
+        raise ValueError(f"{name} is {text!r}, which may have a decimal comma. {mend}")
+    try:
+        return tuple(map(kind, re.findall(r"[^\s,;\[\]\ufeff]+", text)))
+    except ValueError:
+        raise ValueError(f"{name} is {text!r}, which is not such a list. {mend}") from None

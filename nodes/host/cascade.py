@@ -1,0 +1,127 @@
+"""Runs the core's cascade on a ComfyUI guider: one `guider.sample` call for each stage."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import comfy.sample
+import latent_preview
+from comfy.patcher_extension import WrapperExecutor, WrappersMP
+from comfy.samplers import CFGGuider, Sampler
+from comfy.sd import VAE
+from comfy.utils import reshape_mask
+from torch import Tensor
+
+from ...frecas_core import Plan, Recipe, Size, Stage, Start, plan_cascade, run_cascade
+from .attention import window_attention
+from .conds import rescale
+from .families import native_of
+from .guidance import BandCfg, guide_by_band
+from .hooks import STAGE, copy_guider, edit_conds, wrap
+from .maps import MapExchange, PromptMaps
+from .sampling import Latent, fit_latent, sample, stage_seed
+from .vae import check_vae, codec_of
+
+
+def sample_cascade(
+    noise: Any,
+    guider: CFGGuider,
+    sampler: Sampler,
+    sigmas: Tensor,
+    latent: Latent,
+    vae: VAE,
+    recipe: Recipe | None,
+) -> tuple[Latent, Latent]:
+    """The result and its last clean prediction, like SamplerCustomAdvanced's two outputs."""
+    model = guider.model_patcher
+    native = native_of(model)
+    check_vae(vae, model)
+    latent = fit_latent(model, latent, "latent_image")
+    if len(sigmas) < 2:
+        return latent, latent
+    if isinstance(guider.model_options.get("sampler_cfg_function"), BandCfg):
+        raise ValueError(
+            "guider is a FreCaS Guider, which is for stages wired by hand. "
+            "Connect a CFGGuider, and set cfg_high in a FreCaS Recipe."
+        )
+    samples, mask = latent["samples"], latent.get("noise_mask")
+    plan = plan_cascade(Size.of(samples), native, sigmas.tolist(), recipe)
+    logging.info("FreCaS: %s", plan)
+
+    def draw_noise(stage: Stage, like: Tensor) -> Tensor:
+        if stage.index > 0:
+            seed = stage_seed(noise.seed, stage.index)
+            return comfy.sample.prepare_noise(like, seed, latent.get("batch_index"))
+        drawn = noise.generate_noise({**latent, "samples": like})
+        if stage.hands_over and not drawn.any():
+            raise ValueError(
+                "noise is disabled, but the cascade starts at a smaller size, where the latent's "
+                "own noise is lost. Connect RandomNoise and a clean or empty latent."
+            )
+        return drawn
+
+    run = CascadeRun(plan, guider, sampler, noise.seed, mask)
+    changing = None if mask is None else reshape_mask(mask, samples.shape)
+    result = run_cascade(plan, samples, run.sample_stage, codec_of(vae), draw_noise, changing)
+    return {**latent, "samples": result}, {**latent, "samples": run.prediction().to(result)}
+
+
+@dataclass
+class CascadeRun:
+    plan: Plan
+    guider: CFGGuider
+    sampler: Sampler
+    seed: int
+    mask: Tensor | None
+    seen: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        model = self.guider.model_patcher
+        self.preview = latent_preview.prepare_callback(model, self.plan.steps, self.seen)
+
+    def sample_stage(self, stage: Stage, start: Start[PromptMaps]) -> tuple[Tensor, PromptMaps]:
+        guider = self.stage_guider(stage, start)
+        exchange = MapExchange(start.maps, stage.map_weight, _last_step_below(stage))
+        if stage.map_weight or stage.records_maps:
+            exchange.attach(guider.model_options)
+        done = sum(earlier.steps for earlier in self.plan.stages[: stage.index])
+
+        def report(step: int, x0: Tensor, x: Tensor, _: int) -> None:
+            self.preview(done + min(step, stage.steps - 1), x0, x, self.plan.steps)
+
+        seed = stage_seed(self.seed, stage.index)
+        result = sample(
+            guider, self.sampler, stage.sigmas, start.clean, start.noise, seed, self.mask, report
+        )
+        # Some solvers end short of 0, or extrapolate to it; the prediction is clean for them all.
+        return self.prediction().to(result) if stage.hands_over else result, exchange.recorded()
+
+    def stage_guider(self, stage: Stage, start: Start[PromptMaps]) -> CFGGuider:
+        guider = copy_guider(self.guider)
+        # An inpainting model is to see the user's masked image, not the previous stage's filling.
+        defaults = {}
+        if stage.index > 0 and start.source is not None and guider.model_patcher.model.concat_keys:
+            defaults["concat_latent_image"] = start.source
+
+        def refit(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
+            target = self.plan.stages[-1].size
+            edit_conds(executor, lambda cond: defaults | rescale(cond, target, stage.size))
+            return executor(*args, **kwargs)
+
+        wrap(guider.model_options, WrappersMP.OUTER_SAMPLE, STAGE, refit)
+        if stage.guidance:
+            guide_by_band(guider.model_options, stage.guidance)
+        if stage.attention_window:
+            window_attention(guider.model_options, stage.attention_window)
+        return guider
+
+    def prediction(self) -> Tensor:
+        return self.guider.model_patcher.model.process_latent_out(self.seen["x0"].float())
+
+
+def _last_step_below(stage: Stage) -> float:
+    """Solvers differ in where and how often they call the model, so recording goes by level."""
+    if not stage.records_maps:
+        return 0
+    return stage.sigmas[-3] * 0.999 if stage.steps > 1 else math.inf

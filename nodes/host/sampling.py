@@ -1,0 +1,74 @@
+"""The parts of a KSampler run that every sampler node of the pack shares."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import comfy.model_management
+import comfy.sample
+import comfy.sampler_helpers
+import comfy.samplers
+import comfy.utils
+import torch
+from comfy.model_patcher import ModelPatcher
+from comfy.samplers import CFGGuider, Sampler
+from torch import Tensor
+
+Latent = dict[str, Any]
+Conditioning = list[list[Any]]
+
+
+def cfg_guider(
+    model: ModelPatcher, positive: Conditioning, negative: Conditioning, cfg: float
+) -> CFGGuider:
+    guider = CFGGuider(model)
+    guider.set_conds(positive, negative)
+    guider.set_cfg(cfg)
+    return guider
+
+
+def schedule(
+    model: ModelPatcher, steps: int, sampler_name: str, scheduler: str, denoise: float
+) -> Tensor:
+    return comfy.samplers.KSampler(model, steps, "cpu", sampler_name, scheduler, denoise).sigmas
+
+
+def fit_latent(model: ModelPatcher, latent: Latent, name: str) -> Latent:
+    """A copy, with an empty latent refitted to the model as KSampler does it."""
+    latent = dict(latent)
+    fix = comfy.sample.fix_empty_latent_channels
+    ratios = {key: latent.pop(key, None) for key in list(inspect.signature(fix).parameters)[2:]}
+    samples = latent["samples"] = fix(model, latent["samples"], **ratios)
+    channels = model.get_model_object("latent_format").latent_channels
+    if samples.is_nested or samples.ndim != 4 or samples.shape[1] != channels:
+        raise ValueError(
+            f"{name} has the shape {tuple(samples.shape)}, but the model works on still images of "
+            f"{channels} channels. Use Empty Latent Image, or encode with the model's own VAE."
+        )
+    return latent
+
+
+def stage_seed(seed: int, index: int) -> int:
+    return (seed + index) % 2**64
+
+
+def sample(
+    guider: CFGGuider,
+    sampler: Sampler,
+    sigmas: tuple[float, ...],
+    latent: Tensor,
+    noise: Tensor,
+    seed: int,
+    mask: Tensor | None = None,
+    callback: Callable[..., None] | None = None,
+) -> Tensor:
+    quiet = not comfy.utils.PROGRESS_BAR_ENABLED
+    try:
+        samples = guider.sample(
+            noise, latent, sampler, torch.tensor(sigmas), mask, callback, quiet, seed
+        )
+    except BaseException:
+        # After a cancel or an error, ComfyUI leaves ControlNets holding this size's hints.
+        comfy.sampler_helpers.cleanup_models(getattr(guider, "conds", {}), [])
+        raise
+    return samples.to(comfy.model_management.intermediate_device())

@@ -1,0 +1,60 @@
+"""ComfyUI's VAE as the core's codec, and the check that it belongs to the model."""
+
+from functools import lru_cache
+from weakref import ref
+
+import torch
+from comfy import latent_formats
+from comfy.model_patcher import ModelPatcher
+from comfy.sd import VAE
+from torch.nn.functional import adaptive_avg_pool2d
+
+from ...frecas_core import Codec, Size, resize
+from .families import native_of
+
+# VAEs of these two kinds have the same shapes, and differ only in what their channels mean.
+TWINS = {"SD1.x and SD2.x": latent_formats.SD15, "SDXL": latent_formats.SDXL}
+# With its own kind's preview colours a VAE correlates at about 0.8, and with the other's at 0.3.
+FITS, DOES_NOT_FIT = 0.7, 0.5
+
+
+def codec_of(vae: VAE) -> Codec:
+    return Codec(
+        encode=lambda images: vae.encode(images.movedim(1, -1)),
+        decode=lambda latents: vae.decode(latents).movedim(-1, 1),
+        cell=vae.spacial_compression_encode(),
+    )
+
+
+def check_vae(vae: VAE | None, model: ModelPatcher) -> None:
+    mend = "Connect the VAE of the model's own family, such as its checkpoint's."
+    if vae is None or vae.first_stage_model is None:
+        raise ValueError("vae is empty, as its checkpoint has none. Connect one from Load VAE.")
+    own = model.get_model_object("latent_format")
+    given = (vae.latent_channels, vae.latent_dim, vae.spacial_compression_encode())
+    needed = (own.latent_channels, own.latent_dimensions, native_of(model).cell)
+    if given != needed:
+        shape = "{} channels in {} dimensions at {} px a cell".format
+        raise ValueError(
+            f"vae does not match the model: it has {shape(*given)}, and the model has "
+            f"{shape(*needed)}. {mend}"
+        )
+    kind = _kind_of(ref(vae))
+    wanted = "SDXL" if native_of(model).family == "sdxl" else "SD1.x and SD2.x"
+    if kind not in (None, wanted):
+        raise ValueError(f"vae does not match the model: it is for {kind}, not {wanted}. {mend}")
+
+
+@lru_cache(maxsize=8)
+def _kind_of(weak: "ref[VAE]") -> str | None:
+    """Encode eight colours, and see whose previews get them back. None if it is not clear."""
+    corners = torch.cartesian_prod(*[torch.tensor([0.15, 0.85])] * 3)
+    swatches = resize(corners.T.reshape(1, 3, 2, 4), Size(32, 64), "nearest")
+    latents = adaptive_avg_pool2d(codec_of(weak()).encode(swatches).float().cpu(), (2, 4))
+    scores = {}
+    for kind, latent_format in TWINS.items():
+        colours = latents[0].flatten(1).T @ torch.tensor(latent_format().latent_rgb_factors)
+        pair = torch.stack([(colours - colours.mean(0)).flatten(), corners.flatten()])
+        scores[kind] = float(pair.corrcoef()[0, 1])
+    worst, best = sorted(scores, key=scores.__getitem__)
+    return best if scores[best] > FITS and scores[worst] < DOES_NOT_FIT else None

@@ -1,0 +1,68 @@
+"""Counts the FLOPs of the calls that nodes make, on true architectures that hold no weights."""
+
+from dataclasses import dataclass, field
+
+import torch
+from comfy.ldm.models.autoencoder import AutoencoderKL
+from torch.utils._pytree import tree_map_only
+from torch.utils.flop_counter import FlopCounterMode
+
+from .networks import TINY_VAE, TRUE_VAE, build_model, build_vae
+
+
+@dataclass
+class Bill:
+    """In TFLOP."""
+
+    network: float = 0
+    vae: float = 0
+    network_shapes: list[torch.Size] = field(default_factory=list)
+    vae_shapes: list[torch.Size] = field(default_factory=list)
+
+    @property
+    def total(self):
+        return self.network + self.vae
+
+
+class StandIn(torch.nn.Module):
+    """Runs each call on the meta device, with whatever patches it carries, and answers zeros."""
+
+    def __init__(self, true_network, bill):
+        super().__init__()
+        self.anchor = torch.nn.Parameter(torch.zeros(1))
+        self.__dict__ |= {"true": true_network, "bill": bill, "dtype": torch.float32}
+        for blocks in ("input_blocks", "output_blocks"):
+            self.__dict__[blocks] = getattr(true_network, blocks, None)
+
+    def count(self, account, method, x, *args, transformer_options=None, **kwargs):
+        args, kwargs = tree_map_only(torch.Tensor, lambda t: t.to("meta"), ((x, *args), kwargs))
+        if transformer_options is not None:
+            kwargs["transformer_options"] = transformer_options
+        with FlopCounterMode(display=False) as counter:
+            shape = method(*args, **kwargs).shape
+        setattr(self.bill, account, getattr(self.bill, account) + counter.get_total_flops() / 1e12)
+        getattr(self.bill, f"{account}_shapes").append(x.shape)
+        return x.new_zeros(shape)
+
+    def forward(self, *args, **kwargs):
+        return self.count("network", self.true, *args, **kwargs)
+
+    def encode(self, images):
+        return self.count("vae", self.true.encode, images)
+
+    def decode(self, latents):
+        return self.count("vae", self.true.decode, latents)
+
+
+def counted(family, native_size=None):
+    """A MODEL and a VAE, and the bill that their calls run up."""
+    bill = Bill()
+    model = build_model(family, native_size, device=torch.device("meta"))
+    model.model.diffusion_model = StandIn(model.model.diffusion_model, bill)
+    model.model.device, model.size = torch.device("cpu"), 0
+    vae = build_vae(torch.float32, **TINY_VAE)
+    with torch.device("meta"):
+        true_vae = AutoencoderKL(embed_dim=4, ddconfig=TRUE_VAE).requires_grad_(False)
+    true_vae.regularization.sample = False
+    vae.first_stage_model = StandIn(true_vae, bill)
+    return model, vae, bill

@@ -1,0 +1,69 @@
+"""Watches a real model at work, through ComfyUI's own hooks."""
+
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import comfy.utils
+import torch
+from comfy.patcher_extension import WrappersMP
+
+
+class NetworkCall(NamedTuple):
+    x: torch.Tensor
+    sigma: float
+    context: torch.Tensor
+    control: dict | None
+    concat: torch.Tensor | None
+    adm: torch.Tensor | None
+
+    @property
+    def size(self):
+        return tuple(self.x.shape[-2:])
+
+
+def watch(model):
+    """The list that `model`'s network calls will be added to."""
+    calls = []
+
+    def note(executor, x, t, concat, context, control, options, **kwargs):
+        hints = control and {part: list(control[part]) for part in control}  # the UNet pops them
+        calls.append(NetworkCall(x.clone(), float(t[0]), context, hints, concat, kwargs.get("y")))
+        return executor(x, t, concat, context, control, options, **kwargs)
+
+    model.add_wrapper_with_key(WrappersMP.APPLY_MODEL, "watch", note)
+    return calls
+
+
+def sizes_in(calls):
+    return list(dict.fromkeys(call.size for call in calls))
+
+
+def replace_network(model, function):
+    """A clone whose clean prediction is function(x, sigma, conditioning)."""
+    model = model.clone()
+    model.set_model_unet_function_wrapper(lambda _, a: function(a["input"], a["timestep"], a["c"]))
+    return model
+
+
+def run_apart(model, monkeypatch):
+    """As on a small card, where cond and uncond do not fit in one call."""
+    monkeypatch.setattr(model.model, "memory_required", lambda *_, **__: 2**60)
+
+
+@contextmanager
+def progress_hook(hook):
+    comfy.utils.set_progress_bar_global_hook(hook)
+    try:
+        yield
+    finally:
+        comfy.utils.set_progress_bar_global_hook(None)
+
+
+def assert_near(actual, expected, tolerance=1e-4):
+    """For latents of random networks, whose scale is arbitrary."""
+    assert actual.shape == expected.shape
+    assert distance(actual, expected) < tolerance
+
+
+def distance(actual, expected):
+    return float((actual - expected).norm() / expected.norm())

@@ -1,0 +1,51 @@
+"""Turns the shipped workflows into API prompts, as the editor's Export (API) does."""
+
+import json
+from typing import Any
+
+from .environment import PACK
+
+Json = dict[str, Any]
+WORKFLOWS = PACK / "workflows"
+WIDGET_KINDS = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
+
+
+def load_prompt(name: str, schemas: Json) -> Json:
+    """`schemas` is the server's /object_info."""
+    workflow = json.loads((WORKFLOWS / f"{name}.json").read_text("utf-8"))
+    sources = {link: [str(node), slot] for link, node, slot, *_ in workflow["links"]}
+    prompt = {}
+    for node in workflow["nodes"]:
+        if node["type"] == "MarkdownNote":
+            continue
+        inputs = dict(zip(widget_names(schemas[node["type"]]), node["widgets_values"], strict=True))
+        inputs.pop("control_after_generate", None)
+        inputs |= {slot["name"]: sources[slot["link"]] for slot in node["inputs"] if slot["link"]}
+        title = node.get("title", node["type"])
+        prompt[str(node["id"])] = {
+            "class_type": node["type"],
+            "inputs": inputs,
+            "_meta": {"title": title},
+        }
+    return prompt
+
+
+def widget_names(schema: Json) -> list[str]:
+    names = []
+    for group in ("required", "optional"):
+        for name in schema["input_order"].get(group, ()):
+            kind = schema["input"][group][name][0]
+            if isinstance(kind, list) or kind in WIDGET_KINDS:
+                names += [name, "control_after_generate"] if name.endswith("seed") else [name]
+    return names
+
+
+def inputs_of(prompt: Json, title: str) -> Json:
+    """The inputs of the node that has this title, or this type and no title."""
+    return next(node["inputs"] for node in prompt.values() if node["_meta"]["title"] == title)
+
+
+def use_small_model(prompt: Json) -> None:
+    for node in prompt.values():
+        if node["class_type"] == "CheckpointLoaderSimple":
+            node.update(class_type="SmallModelLoader", inputs={})

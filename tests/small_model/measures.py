@@ -1,0 +1,41 @@
+"""Measures on images of drawn scenes, which are (height, width, 3) in 0..1."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from .scenes import COLOURS
+
+PALETTE = torch.tensor(list(COLOURS.values())) / 255
+SPECK = 0.002  # of a square on the short side; a smaller patch of colour is not an object
+
+
+def colour_masks(image):
+    """Where each colour is. Grounds are grey, so hue decides wherever there is enough of it."""
+    chroma = image - image.mean(-1, keepdim=True)
+    hues = torch.nn.functional.normalize(PALETTE - PALETTE.mean(-1, keepdim=True), dim=-1)
+    strength, nearest = (chroma @ hues.T).max(-1)
+    return {name: (nearest == index) & (strength > 0.2) for index, name in enumerate(COLOURS)}
+
+
+def count_objects(image):
+    """The number of separate patches of each colour that has any."""
+    counts = {}
+    for name, mask in colour_masks(image).items():
+        labels, _ = ndimage.label(mask.numpy())
+        counts[name] = int((np.bincount(labels.ravel())[1:] > SPECK * min(mask.shape) ** 2).sum())
+    return {name: count for name, count in counts.items() if count}
+
+
+def iou(a, b):
+    return float((a & b).sum() / (a | b).sum().clamp(min=1))
+
+
+def fine_detail(image):
+    """The RMS of what halving the size would lose, on the ground alone."""
+    grey = image.mean(-1)[None, None]
+    half = torch.nn.functional.interpolate(grey, scale_factor=0.5, mode="area")
+    lost = (grey - torch.nn.functional.interpolate(half, grey.shape[-2:], mode="bilinear"))[0, 0]
+    shapes = torch.stack(list(colour_masks(image).values())).any(0).numpy()
+    ground = torch.from_numpy(~ndimage.binary_dilation(shapes, iterations=4))
+    return float(lost[ground].square().mean().sqrt())
