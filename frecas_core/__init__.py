@@ -1,12 +1,15 @@
 """FreCaS and MultiDiffusion on tensors and callables. Nothing here imports ComfyUI."""
 
 from .canvas import Size, Window, crop, fuse, resize
-from .cascade import Codec, Start, run_cascade, transition
+from .cascade import Start, run_cascade, transition
+from .codec import Codec, tiled_codec
 from .guidance import BandGuidance
 from .levels import entry_sigma, late_sigmas
 from .maps import MapRecorder, fit_maps, reuse_maps
 from .plan import Native, Plan, Stage, plan_cascade
 from .recipe import Recipe
+from .regions import background_weight, core_of, fit_mask
+from .tiling import Tiling
 from .windowed import windowed_attention
 
 __all__ = [
@@ -19,16 +22,21 @@ __all__ = [
     "Size",
     "Stage",
     "Start",
+    "Tiling",
     "Window",
+    "background_weight",
+    "core_of",
     "crop",
     "entry_sigma",
     "fit_maps",
+    "fit_mask",
     "fuse",
     "late_sigmas",
     "plan_cascade",
     "resize",
     "reuse_maps",
     "run_cascade",
+    "tiled_codec",
     "transition",
     "windowed_attention",
 ]

@@ -2,23 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from .canvas import Size, resize
+from .codec import Codec
 from .plan import Plan, Stage
 
 Maps = TypeVar("Maps")
-
-
-class Codec(NamedTuple):
-    """A VAE. Images are (batch, 3, height, width) in 0..1, with `cell` pixels to a latent cell."""
-
-    encode: Callable[[Tensor], Tensor]
-    decode: Callable[[Tensor], Tensor]
-    cell: int
 
 
 @dataclass(frozen=True)

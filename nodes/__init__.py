@@ -3,7 +3,9 @@
 from comfy_api.latest import ComfyExtension, io
 
 from .cascade import FreCaSRecipe, FreCaSSampler, FreCaSSamplerCustom
+from .regions import MultiDiffusionApplyRegions, MultiDiffusionRegion, MultiDiffusionRegionSampler
 from .stages import FreCaSAttentionReuse, FreCaSGuider, FreCaSTransition
+from .tiles import MultiDiffusionDecode, MultiDiffusionTiledSampler, MultiDiffusionTiles
 
 NODES = [
     FreCaSSampler,
@@ -12,6 +14,12 @@ NODES = [
     FreCaSTransition,
     FreCaSGuider,
     FreCaSAttentionReuse,
+    MultiDiffusionTiles,
+    MultiDiffusionTiledSampler,
+    MultiDiffusionRegion,
+    MultiDiffusionApplyRegions,
+    MultiDiffusionRegionSampler,
+    MultiDiffusionDecode,
 ]
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import comfy.sample
 import latent_preview
-from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from comfy.samplers import CFGGuider, Sampler
 from comfy.sd import VAE
 from comfy.utils import reshape_mask
@@ -18,7 +17,7 @@ from .attention import window_attention
 from .conds import rescale
 from .families import native_of
 from .guidance import BandCfg, guide_by_band
-from .hooks import STAGE, copy_guider, edit_conds, wrap
+from .hooks import STAGE, before_each_run, copy_guider
 from .maps import MapExchange, PromptMaps
 from .sampling import Latent, fit_latent, sample, stage_seed
 from .vae import check_vae, codec_of
@@ -103,13 +102,12 @@ class CascadeRun:
         defaults = {}
         if stage.index > 0 and start.source is not None and guider.model_patcher.model.concat_keys:
             defaults["concat_latent_image"] = start.source
-
-        def refit(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
-            target = self.plan.stages[-1].size
-            edit_conds(executor, lambda cond: defaults | rescale(cond, target, stage.size))
-            return executor(*args, **kwargs)
-
-        wrap(guider.model_options, WrappersMP.OUTER_SAMPLE, STAGE, refit)
+        target = self.plan.stages[-1].size
+        before_each_run(
+            guider.model_options,
+            STAGE,
+            lambda run: run.edit_conds(lambda cond: defaults | rescale(cond, target, stage.size)),
+        )
         if stage.guidance:
             guide_by_band(guider.model_options, stage.guidance)
         if stage.attention_window:

@@ -1,9 +1,15 @@
 """Reads and rescales the parts of ComfyUI's conditioning that have a place on the canvas."""
 
+import math
+
+import torch
+from comfy.samplers import get_area_and_mult
 from torch import Tensor
 
-from ...frecas_core import Size, Window
+from ...frecas_core import Size, Window, background_weight, crop
 from .hooks import Cond
+
+PLACING = ("area", "mask", "strength", "mask_strength")
 
 
 def prompt_of(cond: Cond) -> Tensor:
@@ -15,6 +21,35 @@ def area_of(cond: Cond, canvas: Size) -> Window:
     """The part of the canvas that a prepared cond's pass sees."""
     height, width, y, x = cond.get("area") or (*canvas, 0, 0)
     return Window(y, x, min(height, canvas.height - y), min(width, canvas.width - x))
+
+
+def is_active(cond: Cond, level: float) -> bool:
+    return cond.get("timestep_end", 0) <= level <= cond.get("timestep_start", math.inf)
+
+
+def weight_of(cond: Cond, canvas: Size, batch: int, device: torch.device) -> Tensor:
+    """How much ComfyUI lets a prepared cond count at each cell, as (batch, height, width)."""
+    bare = {key: cond[key] for key in PLACING if key in cond} | {"model_conds": {}, "uuid": None}
+    weight = torch.zeros(batch, 1, *canvas, device=device)
+    crop(weight, area_of(cond, canvas)).copy_(get_area_and_mult(bare, weight, None).mult)
+    return weight[:, 0]
+
+
+def weighted(cond: Cond, weight: Tensor) -> Cond:
+    return {**cond, "mask": weight, "strength": 1.0, "mask_strength": 1.0}
+
+
+def share_out(conds: list[Cond], weight: Tensor) -> list[Cond]:
+    """Conds that count `weight` together, in their own proportions. Idle ones are dropped."""
+    placed = [cond for cond in conds if "default" not in cond]
+    fillers = [{k: v for k, v in c.items() if k != "default"} for c in conds if "default" in c]
+    shares = [weight_of(cond, Size.of(weight), len(weight), weight.device) for cond in placed]
+    shares += [background_weight(weight, shares)] * len(fillers)
+    scale = weight / sum(shares, torch.zeros_like(weight)).clamp(min=1e-12)
+    masks = (share * scale for share in shares)
+    return [
+        weighted(c, mask) for c, mask in zip(placed + fillers, masks, strict=True) if mask.any()
+    ]
 
 
 def rescale(cond: Cond, target: Size, stage: Size) -> Cond:

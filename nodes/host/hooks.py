@@ -2,14 +2,19 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from comfy.model_patcher import ModelPatcher, create_model_options_clone
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from comfy.samplers import CFGGuider
+from torch import Tensor
+
+from ...frecas_core import Size
 
 Options = dict[str, Any]
 Cond = dict[str, Any]
+Sides = list[list[Cond] | None]  # the conds of one prediction: positive, negative, perhaps more
 Wrapper = Callable[..., Any]
 
 # Outermost first: regions are fitted to the stage and cut into tiles, and attention acts in those.
@@ -28,24 +33,56 @@ def wrap(options: Options, kind: str, layer: str, wrapper: Wrapper) -> None:
             of_kind[known] = of_kind.pop(known)
 
 
-def on_each_run(model: ModelPatcher, layer: str, run: Wrapper) -> ModelPatcher:
-    """A clone whose every sampling run goes through `run`, in place of the layer's earlier one.
+class Run(NamedTuple):
+    """A sampling run that is about to start. Its guider's options and conds die with it."""
 
-    There, the guider's options and conds are that run's own, so what is put in them dies with it.
-    """
+    guider: CFGGuider
+    shape: torch.Size
+    sigmas: list[float]
+    seed: int
+
+    @property
+    def canvas(self) -> Size:
+        return Size(*self.shape[-2:])
+
+    @property
+    def batch(self) -> int:
+        return self.shape[0]
+
+    @property
+    def device(self) -> torch.device:
+        return self.guider.model_patcher.load_device
+
+    @property
+    def conds(self) -> list[Cond]:
+        return [cond for side in self.guider.conds.values() for cond in side]
+
+    def edit_conds(self, edit: Callable[[Cond], Cond]) -> None:
+        self.guider.conds = {
+            name: list(map(edit, side)) for name, side in self.guider.conds.items()
+        }
+
+    def step_at(self, level: float) -> int:
+        """The step that a level lies in, however often the solver calls the model there."""
+        return sum(scheduled > level * (1 - 1e-4) for scheduled in self.sigmas[1:])
+
+
+def before_each_run(options: Options, layer: str, prepare: Callable[[Run], None]) -> None:
+    """Call `prepare` before ComfyUI loads the model and prepares the conds."""
+
+    def outer_sample(executor: WrapperExecutor, noise: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        _, _, sigmas, *_, seed = args
+        prepare(Run(executor.class_obj, noise.shape, sigmas.tolist(), seed or 0))
+        return executor(noise, *args, **kwargs)
+
+    wrap(options, WrappersMP.OUTER_SAMPLE, layer, outer_sample)
+
+
+def patched(model: ModelPatcher, layer: str, prepare: Callable[[Run], None]) -> ModelPatcher:
+    """A clone that prepares each of its runs, in place of what the layer did before."""
     model = model.clone()
-    wrap(model.model_options, WrappersMP.OUTER_SAMPLE, layer, run)
+    before_each_run(model.model_options, layer, prepare)
     return model
-
-
-def guider_of(executor: WrapperExecutor) -> CFGGuider:
-    return executor.class_obj
-
-
-def edit_conds(executor: WrapperExecutor, edit: Callable[[Cond], Cond]) -> None:
-    """Within an OUTER_SAMPLE wrapper, change this run's conds before ComfyUI prepares them."""
-    guider = guider_of(executor)
-    guider.conds = {name: list(map(edit, conds)) for name, conds in guider.conds.items()}
 
 
 def copy_guider(guider: CFGGuider) -> CFGGuider:

@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 from ...frecas_core import MapRecorder, Size, Window, fit_maps, fuse, reuse_maps
 from .attention import Patch, attend, call_patched, grid_of
 from .conds import area_of, prompt_of
-from .hooks import MAPS, TILES, Cond, Options, with_transformer_options, wrap
+from .hooks import MAPS, TILES, Options, Sides, with_transformer_options, wrap
 
 PromptMaps = dict[Tensor, Tensor]
 
@@ -55,7 +55,7 @@ class MapExchange:
         self,
         executor: WrapperExecutor,
         model: Any,
-        conds: list[list[Cond] | None],
+        conds: Sides,
         x: Tensor,
         sigma: Tensor,
         options: Options,

@@ -1,16 +1,14 @@
 """The cascade's parts, one at a time, for stages that are wired by hand."""
 
 import math
-from typing import Any
 
 import comfy.sample
 import comfy.samplers
 import torch
 from comfy.model_patcher import ModelPatcher
-from comfy.patcher_extension import WrapperExecutor
 from torch import Tensor
 
-from .hooks import MAPS, guider_of, on_each_run
+from .hooks import MAPS, Run, patched
 from .maps import MapExchange, PromptMaps
 from .sampling import Conditioning, Latent, cfg_guider, sample
 
@@ -32,12 +30,8 @@ def record_maps(
 ) -> PromptMaps:
     """The maps of one prediction for `noisy`, kept on the CPU since ComfyUI caches them."""
     exchange = MapExchange(None, 0, record_below=math.inf)
-
-    def run(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
-        exchange.attach(guider_of(executor).model_options)
-        return executor(*args, **kwargs)
-
-    guider = cfg_guider(on_each_run(model, MAPS, run), positive, negative, cfg=2)  # any cfg but 1
+    recording = patched(model, MAPS, lambda run: exchange.attach(run.guider.model_options))
+    guider = cfg_guider(recording, positive, negative, cfg=2)  # any cfg but 1
     euler = comfy.samplers.sampler_object("euler")
     sample(guider, euler, (sigma, 0.0), noisy, torch.zeros_like(noisy), seed=0)
     return {prompt: maps.cpu() for prompt, maps in exchange.recorded().items()}
@@ -46,19 +40,17 @@ def record_maps(
 def with_maps(model: ModelPatcher, maps: PromptMaps, weight: float) -> ModelPatcher:
     batch = max(map(len, maps.values()), default=1)
 
-    def run(executor: WrapperExecutor, noise: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        guider = guider_of(executor)
-        if batch not in (1, len(noise)):
+    def prepare(run: Run) -> None:
+        if batch not in (1, run.batch):
             raise ValueError(
                 f"FreCaS Attention Reuse has maps for {batch} images, but the sampler has "
-                f"{len(noise)}. Give both the same batch."
+                f"{run.batch}. Give both the same batch."
             )
-        if not any(c.get("cross_attn") in maps for cs in guider.conds.values() for c in cs):
+        if not any(c.get("cross_attn") in maps for c in run.conds):
             raise ValueError(
                 "FreCaS Attention Reuse has no map for any of the sampler's prompts. "
                 "Connect the same positive and negative to both."
             )
-        MapExchange(maps, weight).attach(guider.model_options)
-        return executor(noise, *args, **kwargs)
+        MapExchange(maps, weight).attach(run.guider.model_options)
 
-    return on_each_run(model, MAPS, run)
+    return patched(model, MAPS, prepare)

@@ -7,9 +7,12 @@ import torch
 from comfy import latent_formats
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
+from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from ...frecas_core import Codec, Size, resize
+from ...frecas_core import Codec, Size, resize, tiled_codec
+from ...frecas_core.checks import check_range
+from ...frecas_core.codec import TILE
 from .families import native_of
 
 # VAEs of these two kinds have the same shapes, and differ only in what their channels mean.
@@ -18,18 +21,38 @@ TWINS = {"SD1.x and SD2.x": latent_formats.SD15, "SDXL": latent_formats.SDXL}
 FITS, DOES_NOT_FIT = 0.7, 0.5
 
 
-def codec_of(vae: VAE) -> Codec:
-    return Codec(
+def codec_of(vae: VAE, wrap: str = "none", tile: int = TILE) -> Codec:
+    whole = Codec(
         encode=lambda images: vae.encode(images.movedim(1, -1)),
         decode=lambda latents: vae.decode(latents).movedim(-1, 1),
         cell=vae.spacial_compression_encode(),
     )
+    return tiled_codec(whole, vae.first_stage_model, wrap, tile)
+
+
+def decode(vae: VAE | None, latents: Tensor, wrap: str, tile_pixels: int | None) -> Tensor:
+    vae = _present(vae)
+    if latents.ndim != 4 or (latents.shape[1], 2) != (vae.latent_channels, vae.latent_dim):
+        raise ValueError(
+            f"samples has the shape {tuple(latents.shape)}, which is not a still image of this "
+            "vae. Connect the VAE of the model that made it, or for video use VAE Decode."
+        )
+    cell = vae.spacial_compression_encode()
+    check_range("tile_size", tile_pixels, 16 * cell)
+    tile = tile_pixels // cell if tile_pixels else TILE
+    return codec_of(vae, wrap, tile).decode(latents).movedim(1, -1)
+
+
+def encode_colours(vae: VAE, colours: Tensor) -> Tensor:
+    """The latent value of each (red, green, blue), from the middle of a flat image."""
+    codec = codec_of(vae)
+    flats = resize(colours[..., None, None], Size(8, 8).times(codec.cell), "nearest")
+    return codec.encode(flats)[..., 2:-2, 2:-2].float().mean((-2, -1), keepdim=True)
 
 
 def check_vae(vae: VAE | None, model: ModelPatcher) -> None:
     mend = "Connect the VAE of the model's own family, such as its checkpoint's."
-    if vae is None or vae.first_stage_model is None:
-        raise ValueError("vae is empty, as its checkpoint has none. Connect one from Load VAE.")
+    vae = _present(vae)
     own = model.get_model_object("latent_format")
     given = (vae.latent_channels, vae.latent_dim, vae.spacial_compression_encode())
     needed = (own.latent_channels, own.latent_dimensions, native_of(model).cell)
@@ -43,6 +66,12 @@ def check_vae(vae: VAE | None, model: ModelPatcher) -> None:
     wanted = "SDXL" if native_of(model).family == "sdxl" else "SD1.x and SD2.x"
     if kind not in (None, wanted):
         raise ValueError(f"vae does not match the model: it is for {kind}, not {wanted}. {mend}")
+
+
+def _present(vae: VAE | None) -> VAE:
+    if vae is None or vae.first_stage_model is None:
+        raise ValueError("vae is empty, as its checkpoint has none. Connect one from Load VAE.")
+    return vae
 
 
 @lru_cache(maxsize=8)

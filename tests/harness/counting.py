@@ -30,17 +30,22 @@ class StandIn(torch.nn.Module):
     def __init__(self, true_network, bill):
         super().__init__()
         self.anchor = torch.nn.Parameter(torch.zeros(1))
-        self.__dict__ |= {"true": true_network, "bill": bill, "dtype": torch.float32}
+        self.__dict__ |= {"true": true_network, "bill": bill, "dtype": torch.float32, "known": {}}
         for blocks in ("input_blocks", "output_blocks"):
             self.__dict__[blocks] = getattr(true_network, blocks, None)
 
     def count(self, account, method, x, *args, transformer_options=None, **kwargs):
-        args, kwargs = tree_map_only(torch.Tensor, lambda t: t.to("meta"), ((x, *args), kwargs))
-        if transformer_options is not None:
-            kwargs["transformer_options"] = transformer_options
-        with FlopCounterMode(display=False) as counter:
-            shape = method(*args, **kwargs).shape
-        setattr(self.bill, account, getattr(self.bill, account) + counter.get_total_flops() / 1e12)
+        options = transformer_options or {}
+        ends = "sigmas" in options and options["sigmas"][0] < options["sample_sigmas"][-2] * 1.001
+        key = (method, x.shape, *options.get("patches_replace", ()))
+        # Like calls cost the same, but a stage's last ones may record maps for the next.
+        if key not in self.known or (ends and "attn2" in key):
+            args, kwargs = tree_map_only(torch.Tensor, lambda t: t.to("meta"), ((x, *args), kwargs))
+            kwargs |= {"transformer_options": options} if options else {}
+            with FlopCounterMode(display=False) as counter:
+                self.known[key] = method(*args, **kwargs).shape, counter.get_total_flops() / 1e12
+        shape, cost = self.known[key]
+        setattr(self.bill, account, getattr(self.bill, account) + cost)
         getattr(self.bill, f"{account}_shapes").append(x.shape)
         return x.new_zeros(shape)
 

@@ -30,8 +30,8 @@ class PromptError(Exception):
 
 
 class Server:
-    def __init__(self, port: int, folder: Path) -> None:
-        self.url, self.folder = f"http://127.0.0.1:{port}", folder
+    def __init__(self, port: int, folder: Path, pid: int) -> None:
+        self.url, self.folder, self.pid = f"http://127.0.0.1:{port}", folder, pid
 
     def request(self, route: str, body: Json | None = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
@@ -92,7 +92,7 @@ def serve(checkpoints: Path | None = None, flags: Sequence[str] = ()) -> Iterato
         log = folder / "server.log"
         with log.open("wb") as out, subprocess.Popen(command, stdout=out, stderr=out) as process:
             try:
-                server = Server(port, folder)
+                server = Server(port, folder, process.pid)
                 wait_for(server, process, log)
                 yield server
             finally:
@@ -104,7 +104,8 @@ def install(folder: Path, checkpoints: Path | None) -> None:
     packs = folder / "custom_nodes"
     unneeded = shutil.ignore_patterns(".*", "__pycache__", "tests", "benchmarks", "output", "venv")
     shutil.copytree(PACK, packs / "ComfyUI-FreCaS", ignore=unneeded)
-    shutil.copytree(PACK / "tests" / "small_model", packs / "small_model", ignore=unneeded)
+    for loaders in ("small_model", "harness"):
+        shutil.copytree(PACK / "tests" / loaders, packs / loaders, ignore=unneeded)
     paths = {"checkpoints": str(checkpoints or folder)}
     (folder / "paths.yaml").write_text(json.dumps({"user": paths}, ensure_ascii=False), "utf-8")
 

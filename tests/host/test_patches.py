@@ -7,7 +7,7 @@ from comfy.ldm.modules.attention import CrossAttention, optimized_attention
 
 from frecas.frecas_core import Recipe
 from harness import naive
-from harness.calls import call, empty, run_node
+from harness.calls import call, empty, predict, run_node
 from harness.networks import build_controlnet, random_prompt
 from harness.spies import assert_near, distance, run_apart, sizes_in, watch
 
@@ -17,17 +17,6 @@ BLOCKS = [(part, index) for part in ("input", "middle", "output") for index in r
 def noisy(height, width, batch=2):
     generator = torch.Generator().manual_seed(height)
     return {"samples": 5 * torch.randn(batch, 4, height, width, generator=generator)}
-
-
-def predict(guider, latent, sigma=0.8):
-    return call(
-        "SamplerCustomAdvanced",
-        noise=call("DisableNoise"),
-        guider=guider,
-        sampler=call("KSamplerSelect", sampler_name="euler"),
-        sigmas=torch.tensor([sigma, 0]),
-        latent_image=latent,
-    )["samples"]
 
 
 def predict_alone(model, prompt, latent, sigma=0.8):

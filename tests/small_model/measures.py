@@ -39,3 +39,39 @@ def fine_detail(image):
     shapes = torch.stack(list(colour_masks(image).values())).any(0).numpy()
     ground = torch.from_numpy(~ndimage.binary_dilation(shapes, iterations=4))
     return float(lost[ground].square().mean().sqrt())
+
+
+def object_errors(image, prompt):
+    """How many patches of colour the prompt did not ask for, and how many it lacks."""
+    counts = count_objects(image)
+    surplus = [counts.get(colour, 0) - (colour in prompt.split()) for colour in COLOURS]
+    return sum(n for n in surplus if n > 0), -sum(n for n in surplus if n < 0)
+
+
+def layout_drift(image, earlier):
+    """1 less the IoU of the shapes in two images of one size."""
+    masks = (torch.stack(list(colour_masks(one).values())) for one in (image, earlier))
+    return 1 - iou(*masks)
+
+
+def colour_drift(image, earlier):
+    """The RMS difference of two images' means over a 4 by 4 grid, in levels of 255."""
+    means = torch.nn.functional.adaptive_avg_pool2d((image - earlier).movedim(-1, 0), 4)
+    return float(means.square().mean().sqrt() * 255)
+
+
+def column_steps(image):
+    """At each column, the step in colour between the 4 px on either side, in levels of 255.
+
+    Averaging down the column cancels texture, and leaves straight edges. Column 0's step is across
+    the image's edge. Shapes count as the ground's mean colour.
+    """
+    ground = ~torch.stack(list(colour_masks(image).values())).any(0)
+    columns = image.where(ground[..., None], image[ground].mean(0)).mean(0)
+    sides = (columns.roll(-offset, 0) - columns.roll(offset + 1, 0) for offset in range(4))
+    return (sum(sides) / 4).abs().mean(-1) * 255
+
+
+def worst_seam(image):
+    """The largest step across a column, leaving out the borders."""
+    return float(column_steps(image)[8:-8].max())

@@ -1,0 +1,120 @@
+"""Makes the spatial parts of conditioning follow their tiles, and names those that cannot."""
+
+import uuid
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+from comfy.conds import CONDNoiseShape, CONDRegular
+from torch import Tensor
+
+from ...frecas_core import Size, Window, crop
+from .conds import PLACING, weight_of, weighted
+from .control import HintCropper, links_of, stack_crops
+from .hooks import Cond, Run, Sides
+
+LEAST_AREA = 8  # cells; ComfyUI's own least side for an area that it takes from a mask
+
+
+class Footprint(NamedTuple):
+    weight: Tensor  # on the model's device
+    support: Tensor  # on the CPU, so that choosing tiles does not wait for the device
+
+
+class CondCropper:
+    """Crops prepared conds, for one run."""
+
+    def __init__(self, canvas: Size, batch: int, device: torch.device) -> None:
+        self.canvas, self.batch, self.device = canvas, batch, device
+        self.hints = HintCropper(canvas, batch)
+        self.footprints: dict[tuple[Any, ...], Footprint] = {}
+
+    def footprint(self, cond: Cond) -> Footprint | None:
+        """None for a cond that has no place of its own."""
+        if "default" in cond or not ("mask" in cond or "area" in cond):
+            return None
+        key = (cond.get("mask"), repr([cond.get(name) for name in PLACING if name != "mask"]))
+        if key not in self.footprints:
+            weight = weight_of(cond, self.canvas, self.batch, self.device)
+            self.footprints[key] = Footprint(weight, weight.any(0).cpu())
+        return self.footprints[key]
+
+    def reach(self, cond: Cond, window: Window) -> Window | None:
+        """The part of the tile that the cond's pass sees. None if the cond has no weight there."""
+        whole = Window(0, 0, *window.size)
+        if (footprint := self.footprint(cond)) is None:
+            return whole
+        support = crop(footprint.support, window)
+        if not support.any():
+            return None
+        if "area" not in cond:
+            return whole
+        (y, height), (x, width) = _extent(support.any(1)), _extent(support.any(0))
+        return Window(y, x, height, width)
+
+    def crop(self, sides: Sides, windows: Sequence[Window]) -> Sides:
+        """The conds for a batch of tiles, which the same conds must reach in the same way."""
+        # Conds batch only if they share the very same ControlNet.
+        cropped_control = cache(lambda control: self.hints(control, windows))
+
+        def cropped(cond: Cond, seen: Window) -> Cond:
+            cond = {**cond, "uuid": uuid.uuid5(cond["uuid"], repr(windows))}
+            if footprint := self.footprint(cond):
+                cond = weighted(cond, stack_crops(footprint.weight, windows, self.batch))
+            if "area" in cond:
+                cond["area"] = (seen.height, seen.width, seen.y, seen.x)
+            if cond.get("control") is not None:
+                cond["control"] = cropped_control(cond["control"])
+            inputs = cond["model_conds"]
+            cond["model_conds"] = {name: self.crop_input(inputs[name], windows) for name in inputs}
+            return cond
+
+        return [
+            side and [cropped(c, seen) for c in side if (seen := self.reach(c, windows[0]))]
+            for side in sides
+        ]
+
+    def crop_input(self, given: CONDRegular, windows: Sequence[Window]) -> CONDRegular:
+        if isinstance(given, CONDNoiseShape):
+            return type(given)(stack_crops(given.cond, windows, self.batch))
+        if isinstance(given.cond, Tensor) and self.batch % len(given.cond):
+            return given.process_cond(self.batch)  # or repeating it would put tiles out of step
+        return given
+
+
+def _extent(covered: Tensor) -> tuple[int, int]:
+    first, last = covered.nonzero()[[0, -1], 0].tolist()
+    length = min(max(last + 1 - first, LEAST_AREA), len(covered))
+    return min(first, len(covered) - length), length
+
+
+def sized_for_tile(cond: Cond, pixels: Size) -> Cond:
+    """SDXL is told the size of the image it draws, and that is now a tile."""
+    target = {"target_height": pixels.height, "target_width": pixels.width}
+    return {"height": pixels.height, "width": pixels.width} | cond | target
+
+
+def check_can_follow(run: Run) -> None:
+    conds, options = run.conds, run.guider.model_options
+    controls = [link for cond in conds for link in links_of(cond.get("control"))]
+    adapters = options["transformer_options"].get("patches_replace", {}).get("attn2", {}).values()
+    after_cfg = options.get("sampler_post_cfg_function", ())
+    stranded = {
+        "GLIGEN boxes": any("gligen" in cond for cond in conds),
+        "An IPAdapter's attn_mask": any(
+            settings.get("mask") is not None
+            for adapter in adapters
+            for settings in getattr(adapter, "kwargs", ())
+        ),
+        "Advanced-ControlNet's mask": any(
+            getattr(control, "mask_cond_hint_original", None) is not None for control in controls
+        ),
+        "SelfAttentionGuidance": any("SelfAttentionGuidance" in repr(hook) for hook in after_cfg),
+    }
+    for name, found in stranded.items():
+        if found:
+            raise ValueError(
+                f"{name} cannot follow tiles, and would act in the wrong places. Remove it (a "
+                "MultiDiffusion Region can place a prompt), or make the tile as large as the image."
+            )

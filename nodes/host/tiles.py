@@ -1,0 +1,104 @@
+"""Runs a model on tiles, below CFG and above ControlNet, and fuses their predictions."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import comfy.model_management
+import torch
+from comfy.model_patcher import ModelPatcher
+from comfy.patcher_extension import WrapperExecutor, WrappersMP
+from torch import Tensor
+
+from ...frecas_core import Tiling, Window, fuse
+from ...frecas_core.canvas import Piece
+from .control import stack_crops
+from .families import native_of
+from .hooks import TILES, Options, Run, Sides, patched, with_transformer_options, wrap
+from .tile_conds import CondCropper, check_can_follow, sized_for_tile
+
+MAX_BATCH = 16  # tiles in one call; a GPU is full well before this
+HEADROOM = 1.5  # the margin that ComfyUI asks for before it batches cond with uncond
+
+
+def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
+    cell = native_of(model).cell
+
+    def prepare(run: Run) -> None:
+        if not tiling.splits(run.canvas):
+            return
+        check_can_follow(run)
+        pixels = tiling.tile_on(run.canvas).times(cell)
+        run.edit_conds(lambda cond: sized_for_tile(cond, pixels))
+        tiles = TiledRun(run, tiling)
+        wrap(run.guider.model_options, WrappersMP.PREPARE_SAMPLING, TILES, tiles.reserve_memory)
+        wrap(run.guider.model_options, WrappersMP.CALC_COND_BATCH, TILES, tiles.predict)
+        count = len(tiling.windows(run.canvas, tiles.seed))
+        logging.info("MultiDiffusion: %d tiles of %dx%d", count, pixels.width, pixels.height)
+
+    return patched(model, TILES, prepare)
+
+
+class TiledRun:
+    def __init__(self, run: Run, tiling: Tiling) -> None:
+        self.run, self.tiling = run, tiling
+        self.canvas, self.batch = run.canvas, run.batch
+        self.tile_shape = [*run.shape[:-2], *tiling.tile_on(run.canvas)]
+        self.weight = tiling.weight(run.canvas).to(run.device)
+        self.conds = CondCropper(run.canvas, run.batch, run.device)
+        # A step cache replays each tile's earlier change, so there the tiles must stay put.
+        cached = "easycache" in run.guider.model_options["transformer_options"]
+        self.seed = None if cached else run.seed
+
+    def reserve_memory(
+        self, executor: WrapperExecutor, model: ModelPatcher, _: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        return executor(model, self.tile_shape, *args, **kwargs)
+
+    def predict(
+        self,
+        executor: WrapperExecutor,
+        model: Any,
+        conds: Sides,
+        x: Tensor,
+        sigma: Tensor,
+        options: Options,
+    ) -> list[Tensor]:
+        def pieces() -> Iterator[Piece]:
+            for windows in batches:
+                outputs = executor(
+                    model,
+                    self.conds.crop(conds, windows),
+                    stack_crops(x, windows, self.batch),
+                    sigma.expand(self.batch).repeat(len(windows)),
+                    with_transformer_options(options, **{TILES: (self.canvas, windows)}),
+                )
+                tiles = torch.stack(outputs).split(self.batch, 1)
+                yield from ((w, tile, self.weight) for w, tile in zip(windows, tiles, strict=True))
+
+        batches = self.batches(conds, sigma)
+        if not batches:
+            return [torch.zeros_like(x) for _ in conds]
+        return list(fuse(self.canvas, pieces()).to(x.dtype))
+
+    def batches(self, conds: Sides, sigma: Tensor) -> list[list[Window]]:
+        """Tiles go together if the same conds reach them. One that none reaches is left out."""
+        alike, step = defaultdict(list), self.run.step_at(float(sigma[0]))
+        for window in self.tiling.windows(self.canvas, self.seed, step):
+            reached = tuple(self.conds.reach(cond, window) for side in conds for cond in side or ())
+            if any(reached):
+                alike[reached].append(window)
+        return [
+            windows[start : start + self.limit]
+            for windows in alike.values()
+            for start in range(0, len(windows), self.limit)
+        ]
+
+    @cached_property
+    def limit(self) -> int:
+        """The tiles in one call. First asked for once the model is loaded."""
+        model, device = self.run.guider.model_patcher.model, self.run.device
+        for_one = model.memory_required([2 * self.batch, *self.tile_shape[1:]]) * HEADROOM
+        return max(1, min(int(comfy.model_management.get_free_memory(device) / for_one), MAX_BATCH))
