@@ -7,6 +7,7 @@ from scipy import ndimage
 from .scenes import COLOURS
 
 PALETTE = torch.tensor(list(COLOURS.values())) / 255
+SEAMLESS = ("gravel", "stripes")  # the grounds that have no upright lines of their own
 SPECK = 0.002  # of a square on the short side; a smaller patch of colour is not an object
 
 
