@@ -1,6 +1,6 @@
 """FreCaS and MultiDiffusion on tensors and callables. Nothing here imports ComfyUI."""
 
-from .canvas import Size, Window, crop, fuse, resize
+from .canvas import Size, Window, bounds, crop, fuse, resize
 from .cascade import Start, run_cascade, transition
 from .codec import Codec, tiled_codec
 from .guidance import BandGuidance
@@ -25,6 +25,7 @@ __all__ = [
     "Tiling",
     "Window",
     "background_weight",
+    "bounds",
     "core_of",
     "crop",
     "entry_sigma",

@@ -39,6 +39,11 @@ class Window(NamedTuple):
     def size(self) -> Size:
         return Size(self.height, self.width)
 
+    def grown_to(self, size: Size) -> "Window":
+        """A window of `size` with the same centre."""
+        y, x = self.y - (size.height - self.height) // 2, self.x - (size.width - self.width) // 2
+        return Window(y, x, *size)
+
     def times(self, factor: int) -> "Window":
         return Window(*(value * factor for value in self))
 
@@ -63,6 +68,12 @@ def crop(canvas: Tensor, window: Window) -> Tensor:
         parts = [canvas.narrow(axis, run.start, run.stop - run.start) for run, _ in runs]
         canvas = torch.cat(parts, axis) if len(parts) > 1 else parts[0]
     return canvas
+
+
+def bounds(support: Tensor) -> Window:
+    """The smallest window around the cells that are set in a (height, width) mask."""
+    (top, bottom), (left, right) = (support.any(a).nonzero()[[0, -1], 0].tolist() for a in (1, 0))
+    return Window(top, left, bottom + 1 - top, right + 1 - left)
 
 
 def fuse(size: Size, pieces: Iterable[Piece]) -> Tensor:

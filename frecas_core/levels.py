@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 
 Spacing = Literal["karras", "timesteps"]
+RHO = 3  # Karras's exponent; in a stage of a few steps it converges better than his 7
 
 _BETAS = torch.linspace(0.00085**0.5, 0.012**0.5, 1000, dtype=torch.float64) ** 2
 TIMESTEP_SIGMAS: list[float] = (1 / (1 - _BETAS).cumprod(0) - 1).sqrt().tolist()
@@ -33,8 +34,8 @@ def late_sigmas(
         levels = [TIMESTEP_SIGMAS[round(t)] for t in _evenly(first, last, steps)]
     else:
         # A last leap from well above 0 loses less than a wide gap between the levels before it.
-        lowest = exit_sigma or max(entry / (2 * steps), min(TIMESTEP_SIGMAS[0], entry / 2))
-        levels = [root**7 for root in _evenly(entry ** (1 / 7), lowest ** (1 / 7), steps)]
+        lowest = exit_sigma or max(0.75 * min(entry, 1) / steps, min(TIMESTEP_SIGMAS[0], entry / 2))
+        levels = [root**RHO for root in _evenly(entry ** (1 / RHO), lowest ** (1 / RHO), steps)]
     between = {level for level in levels[1:-1] if (exit_sigma or 0) < level < entry}
     last_level = {min(exit_sigma or levels[-1], entry)} if steps > 1 else set()
     return (*sorted({entry, *between, *last_level}, reverse=True), 0.0)

@@ -6,6 +6,7 @@ from all over the image goes through the network first, and the tiles use its st
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ def shared_norms(network: nn.Module) -> Iterator[None]:
     with ExitStack() as undo:
         mode = undo.enter_context(_KeepStatistics())
         for module in network.modules():
-            if isinstance(module, nn.GroupNorm):
+            if isinstance(module, nn.GroupNorm) and module.affine:
                 undo.enter_context(module.register_forward_pre_hook(mode.enter_layer))
         yield
 
@@ -47,7 +48,7 @@ class _KeepStatistics(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.layer: nn.Module | None = None
-        self.statistics: dict[nn.Module | None, tuple[Tensor, Tensor]] = {}
+        self.statistics: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
     def enter_layer(self, layer: nn.Module, _: Any) -> None:
         self.layer = layer
@@ -55,13 +56,17 @@ class _KeepStatistics(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        return (self.normalise if function is group_norm else function)(*args, **kwargs or {})
+        if function is group_norm and self.layer is not None:
+            function, self.layer = partial(self.normalise, self.layer), None
+        return function(*args, **kwargs or {})
 
-    def normalise(self, x: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
-        if self.layer not in self.statistics:
+    def normalise(
+        self, layer: nn.Module, x: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float
+    ) -> Tensor:
+        if layer not in self.statistics:
             variance, mean = (
                 statistic.repeat_interleave(x.shape[1] // groups)
                 for statistic in torch.var_mean(x.float().reshape(groups, -1), 1, correction=0)
             )
-            self.statistics[self.layer] = mean, variance
-        return batch_norm(x, *self.statistics[self.layer], weight.float(), bias.float(), eps=eps)
+            self.statistics[layer] = mean, variance
+        return batch_norm(x, *self.statistics[layer], weight.float(), bias.float(), eps=eps)

@@ -33,13 +33,10 @@ PRESETS = {
     "fast": Preset(
         spacing="karras",
         windowed=True,
-        settings={
-            "sd": (Settings((_T200,), (5,), 1.5, 35, 0.6), Settings((_T200,), (3, 5), 2, 35, 0.4)),
-            "sdxl": (
-                Settings((_T200,), (5,), 1.5, 35, 0.6),
-                Settings((_T400, _T200), (3, 5), 2, 35, 0.6),
-            ),
-        },
+        settings=dict.fromkeys(
+            ("sd", "sdxl"),
+            (Settings((_T200,), (6,), 1.5, 35, 0.6), Settings((_T400, _T200), (4, 5), 2, 35, 0.6)),
+        ),
     ),
     "paper": Preset(
         spacing="timesteps",

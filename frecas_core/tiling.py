@@ -13,7 +13,7 @@ from .canvas import Size, Window
 from .checks import check_choice
 
 WRAPS = {"none": (False, False), "x": (False, True), "y": (True, False), "both": (True, True)}
-OVERLAPS = {"fast": 3 / 16, "paper": 7 / 8}  # of the tile, by mode
+OVERLAPS = {"fast": 1 / 8, "paper": 7 / 8}  # of the tile, by mode
 IRRATIONALS = (math.sqrt(2) - 1, (math.sqrt(5) - 1) / 2)  # their multiples spread evenly over 0..1
 
 

@@ -19,6 +19,7 @@ from .tiles import CATEGORY, sample_tiled, tile_inputs, tile_options
 
 RegionsSocket = io.Custom("MULTIDIFFUSION_REGIONS")
 
+BOOTSTRAP = 0.3
 BACKDROPS = {
     "grey": torch.full((1, 3), 0.5),
     "random colours": torch.rand(20, 3, generator=torch.Generator().manual_seed(0)),
@@ -36,7 +37,7 @@ def bootstrap_options() -> list[io.Input]:
     return inputs.optional(
         inputs.number(
             "bootstrap",
-            0.2,
+            BOOTSTRAP,
             0,
             1,
             "For this first share of the timesteps, each region is drawn alone on a plain "
@@ -47,6 +48,12 @@ def bootstrap_options() -> list[io.Input]:
             list(BACKDROPS),
             tooltip="What lies around a region meanwhile. The paper's random colours can leak.",
         ),
+        io.Boolean.Input(
+            "centre",
+            default=True,
+            tooltip="Meanwhile shows each region in the middle of the picture, where models like "
+            "to put their subject. The paper does not.",
+        ),
     )
 
 
@@ -54,8 +61,9 @@ def in_regions(
     model: ModelPatcher,
     regions: tuple[Region, ...] | None,
     vae: VAE,
-    bootstrap: float,
-    backdrop: str,
+    bootstrap: float = BOOTSTRAP,
+    backdrop: str = "grey",
+    centre: bool = True,
 ) -> ModelPatcher:
     if regions is None:
         raise ValueError("regions is missing. Connect a MultiDiffusion Region that has a mask.")
@@ -63,7 +71,7 @@ def in_regions(
     check_choice("backdrop", backdrop, BACKDROPS)
     check_vae(vae, model)
     return with_regions(
-        model, regions, Bootstrap(bootstrap, encode_colours(vae, BACKDROPS[backdrop]))
+        model, regions, Bootstrap(bootstrap, centre, encode_colours(vae, BACKDROPS[backdrop]))
     )
 
 
@@ -139,8 +147,8 @@ class MultiDiffusionApplyRegions(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, bootstrap: float = 0.2, backdrop: str = "grey", **given: Any) -> io.NodeOutput:
-        return io.NodeOutput(in_regions(bootstrap=bootstrap, backdrop=backdrop, **given))
+    def execute(cls, **given: Any) -> io.NodeOutput:
+        return io.NodeOutput(in_regions(**given))
 
 
 class MultiDiffusionRegionSampler(io.ComfyNode):
@@ -162,14 +170,7 @@ class MultiDiffusionRegionSampler(io.ComfyNode):
         )
 
     @classmethod
-    def execute(
-        cls,
-        model: ModelPatcher,
-        regions: tuple[Region, ...],
-        vae: VAE,
-        bootstrap: float = 0.2,
-        backdrop: str = "grey",
-        **given: Any,
-    ) -> io.NodeOutput:
-        model = in_regions(model, regions, vae, bootstrap, backdrop)
+    def execute(cls, model: ModelPatcher, **given: Any) -> io.NodeOutput:
+        names = {widget.id for widget in region_inputs() + bootstrap_options()}
+        model = in_regions(model, **{name: given.pop(name) for name in names & given.keys()})
         return io.NodeOutput(sample_tiled(model, **given))

@@ -46,7 +46,7 @@ class FreCaSTransition(io.ComfyNode):
                 inputs.number("gamma", 1.5, 0, 8, "How much noise grows with size."),
                 *inputs.optional(
                     io.Int.Input(
-                        "steps", default=5, min=1, max=MAX_STEPS, tooltip="Of the next stage."
+                        "steps", default=6, min=1, max=MAX_STEPS, tooltip="Of the next stage."
                     ),
                     inputs.number(
                         "next_exit_sigma", 0, 0, 10, "Where the next stage ends. 0: it is the last."
@@ -81,7 +81,7 @@ class FreCaSTransition(io.ComfyNode):
         height: int,
         sigma: float,
         gamma: float,
-        steps: int = 5,
+        steps: int = 6,
         next_exit_sigma: float = 0,
         spacing: Spacing = "karras",
         upscale_method: str = "bilinear",

@@ -10,14 +10,16 @@ from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from comfy.utils import repeat_to_batch_size
 from torch import Tensor
 
-from ...frecas_core import Window, background_weight, core_of, fit_mask, fuse
+from ...frecas_core import Window, background_weight, bounds, core_of, fit_mask, fuse
 from .conds import is_active, share_out
 from .hooks import REGIONS, Cond, Options, Run, Sides, patched, wrap
 from .region_conds import Region, add_region_conds, ready_for_hooks
+from .tiles import FOCUS, allow_focus
 
 
 class Bootstrap(NamedTuple):
     share: float  # of the model's timesteps, from the noisiest
+    centred: bool
     colours: Tensor  # (colours, channels, 1, 1): flat images, in the VAE's latent space
 
 
@@ -27,6 +29,7 @@ class Layer(NamedTuple):
     sides: Sides
     weight: Tensor | float
     inside: Tensor | None = None  # outside this, the input is a flat colour
+    focus: Window | None = None
 
 
 def with_regions(
@@ -34,6 +37,7 @@ def with_regions(
 ) -> ModelPatcher:
     def prepare(run: Run) -> None:
         add_region_conds(run.guider, regions)
+        allow_focus(run)
         predict = RegionRun(run, regions, bootstrap).predict
         wrap(run.guider.model_options, WrappersMP.CALC_COND_BATCH, REGIONS, predict)
 
@@ -43,7 +47,7 @@ def with_regions(
 class RegionRun:
     def __init__(self, run: Run, regions: tuple[Region, ...], bootstrap: Bootstrap) -> None:
         model = run.guider.model_patcher
-        self.run = run
+        self.run, self.centred = run, bootstrap.centred
         self.sampling = model.get_model_object("model_sampling")
         self.bootstrap_above = self.sampling.percent_to_sigma(bootstrap.share)
         self.colours = model.model.process_latent_in(bootstrap.colours).to(run.device)
@@ -77,7 +81,9 @@ class RegionRun:
                 seen = x.where(
                     layer.inside, self.sampling.noise_scaling(sigma[0], self.noise, colour)
                 )
-            return torch.stack(executor(model, layer.sides, seen, sigma, options))
+            return torch.stack(
+                executor(model, layer.sides, seen, sigma, {**options, FOCUS: layer.focus})
+            )
 
         whole = Window(0, 0, *canvas)
         return list(fuse(canvas, ((whole, prediction(one), one.weight) for one in layers)))
@@ -123,6 +129,7 @@ class RegionRun:
                 [side and placed(side, index) for side in conds],
                 weight[:, None],
                 None if index is None else cores[index][:, None],
+                bounds(cores[index].any(0)) if self.centred and index is not None else None,
             )
             for index, weight in parts.items()
             if weight.any()

@@ -9,7 +9,7 @@ import torch
 from comfy.conds import CONDNoiseShape, CONDRegular
 from torch import Tensor
 
-from ...frecas_core import Size, Window, crop
+from ...frecas_core import Size, Window, bounds, crop
 from .conds import PLACING, weight_of, weighted
 from .control import HintCropper, links_of, stack_crops
 from .hooks import Cond, Run, Sides
@@ -50,7 +50,10 @@ class CondCropper:
             return None
         if "area" not in cond:
             return whole
-        (y, height), (x, width) = _extent(support.any(1)), _extent(support.any(0))
+        seen = bounds(support)
+        sides = zip(seen.size, window.size, strict=True)
+        y, x, height, width = seen.grown_to(Size(*(min(max(a, LEAST_AREA), b) for a, b in sides)))
+        y, x = min(max(y, 0), window.height - height), min(max(x, 0), window.width - width)
         return Window(y, x, height, width)
 
     def crop(self, sides: Sides, windows: Sequence[Window]) -> Sides:
@@ -83,19 +86,14 @@ class CondCropper:
         return given
 
 
-def _extent(covered: Tensor) -> tuple[int, int]:
-    first, last = covered.nonzero()[[0, -1], 0].tolist()
-    length = min(max(last + 1 - first, LEAST_AREA), len(covered))
-    return min(first, len(covered) - length), length
-
-
 def sized_for_tile(cond: Cond, pixels: Size) -> Cond:
     """SDXL is told the size of the image it draws, and that is now a tile."""
     target = {"target_height": pixels.height, "target_width": pixels.width}
     return {"height": pixels.height, "width": pixels.width} | cond | target
 
 
-def check_can_follow(run: Run) -> None:
+def stranded_in(run: Run) -> list[str]:
+    """The names of what has a place on the canvas, but cannot follow a tile."""
     conds, options = run.conds, run.guider.model_options
     controls = [link for cond in conds for link in links_of(cond.get("control"))]
     adapters = options["transformer_options"].get("patches_replace", {}).get("attn2", {}).values()
@@ -112,9 +110,4 @@ def check_can_follow(run: Run) -> None:
         ),
         "SelfAttentionGuidance": any("SelfAttentionGuidance" in repr(hook) for hook in after_cfg),
     }
-    for name, found in stranded.items():
-        if found:
-            raise ValueError(
-                f"{name} cannot follow tiles, and would act in the wrong places. Remove it (a "
-                "MultiDiffusion Region can place a prompt), or make the tile as large as the image."
-            )
+    return [name for name, found in stranded.items() if found]

@@ -12,15 +12,16 @@ from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from torch import Tensor
 
-from ...frecas_core import Tiling, Window, fuse
+from ...frecas_core import Size, Tiling, Window, fuse
 from ...frecas_core.canvas import Piece
 from .control import stack_crops
 from .families import native_of
 from .hooks import TILES, Options, Run, Sides, patched, with_transformer_options, wrap
-from .tile_conds import CondCropper, check_can_follow, sized_for_tile
+from .tile_conds import CondCropper, sized_for_tile, stranded_in
 
 MAX_BATCH = 16  # tiles in one call; a GPU is full well before this
 HEADROOM = 1.5  # the margin that ComfyUI asks for before it batches cond with uncond
+FOCUS = "frecas.focus"  # in a prediction's options: the only window whose result is wanted
 
 
 def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
@@ -29,7 +30,12 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
     def prepare(run: Run) -> None:
         if not tiling.splits(run.canvas):
             return
-        check_can_follow(run)
+        if stranded := stranded_in(run):
+            raise ValueError(
+                f"{' and '.join(stranded)} cannot follow tiles, and would act in the wrong places. "
+                "Remove that (a MultiDiffusion Region can place a prompt), or make the tile as "
+                "large as the image."
+            )
         pixels = tiling.tile_on(run.canvas).times(cell)
         run.edit_conds(lambda cond: sized_for_tile(cond, pixels))
         tiles = TiledRun(run, tiling)
@@ -39,6 +45,13 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
         logging.info("MultiDiffusion: %d tiles of %dx%d", count, pixels.width, pixels.height)
 
     return patched(model, TILES, prepare)
+
+
+def allow_focus(run: Run) -> None:
+    """Let a run without tiles honour FOCUS, as one tile. Real tiles take this one's place."""
+    if not stranded_in(run):
+        predict = TiledRun(run, Tiling(run.canvas, Size(0, 0))).predict
+        wrap(run.guider.model_options, WrappersMP.CALC_COND_BATCH, TILES, predict)
 
 
 class TiledRun:
@@ -78,7 +91,13 @@ class TiledRun:
                 tiles = torch.stack(outputs).split(self.batch, 1)
                 yield from ((w, tile, self.weight) for w, tile in zip(windows, tiles, strict=True))
 
-        batches = self.batches(conds, sigma)
+        focus, tile = options.get(FOCUS), self.tiling.tile_on(self.canvas)
+        if focus and focus.height <= tile.height and focus.width <= tile.width:
+            batches = [[focus.grown_to(tile)]]
+        elif self.tiling.splits(self.canvas):
+            batches = self.batches(conds, sigma)
+        else:
+            return executor(model, conds, x, sigma, options)
         if not batches:
             return [torch.zeros_like(x) for _ in conds]
         return list(fuse(self.canvas, pieces()).to(x.dtype))

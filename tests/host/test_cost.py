@@ -22,5 +22,13 @@ def test_the_counter_gives_the_known_cost_of_sdxl_and_its_vae():
     assert (bill.network, bill.vae) == pytest.approx((2 * 6.76, 10.5), rel=0.01)
 
 
-def test_sdxl_at_2048_with_all_defaults_costs_under_half_the_papers_1344_tflop():
-    assert 400 < bill_for("FreCaSSampler", "VAEDecode", 2048).total <= 672
+@pytest.mark.parametrize(
+    ("side", "decoder", "most"),
+    [
+        (2048, "VAEDecode", 672),
+        (2048, "MultiDiffusionDecode", 580),
+        (4096, "MultiDiffusionDecode", 1800),
+    ],
+)
+def test_the_cost_of_sdxl_with_all_defaults(side, decoder, most):
+    assert most / 2 < bill_for("FreCaSSampler", decoder, side).total <= most

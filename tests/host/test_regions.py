@@ -115,13 +115,27 @@ def test_a_region_costs_only_the_tiles_it_touches(sigma, passes, tiles_first, jo
 def test_bootstrapping_shows_a_region_a_noised_flat_colour_outside_its_mask(backdrop, guided, job):
     calls = watch(job["model"])
     link = {"conditioning": saying(10), "mask": columns(0, 8, 64)}
-    guided(link, sigma=EARLY, width=64, options={"backdrop": backdrop})
+    guided(link, sigma=EARLY, width=64, options={"backdrop": backdrop, "centre": False})
     background, region = (c.x for c in calls)
     assert torch.equal(region[..., :8], background[..., :8])
     assert float(region[..., 8:].std()) == pytest.approx(EARLY, rel=0.05)
     calls.clear()
     guided(link, sigma=EARLY, width=64, options={"bootstrap": 0})
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(("tile_width", "middle"), [(512, slice(30, 34)), (64, slice(2, 6))])
+def test_bootstrapping_shows_a_region_in_the_middle_with_its_hint(tile_width, middle, guided, job):
+    control, hints = build_controlnet(job["model"]), []
+    control.control_model.forward = lambda x, hint, **_: hints.append(hint) or {}
+    image = columns(1, 5, 64)[..., None].expand(-1, -1, -1, 3)
+    own = call("ControlNetApply", conditioning=saying(10), control_net=control, image=image)
+    model = call("MultiDiffusionTiles", model=job["model"], tile_width=tile_width)
+    calls = watch(model)
+    guided({"conditioning": own, "mask": columns(1, 5, 64)}, sigma=EARLY, width=64, model=model)
+    assert torch.equal(calls[-1].x[:2, ..., middle], calls[0].x[:2, ..., 1:5])
+    (hint,) = hints
+    assert hint[..., ::8][..., middle].sum() == hint[..., ::8].sum() > 0
 
 
 def test_a_regions_lora_acts_there_alone_and_is_gone_afterwards(guided, job):

@@ -1,0 +1,115 @@
+"""The quality of each method above native size, on the small model or the user's checkpoint."""
+
+import math
+from argparse import Namespace
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+import methods
+import report
+import scenes
+from frecas.frecas_core import Size, resize
+from frecas.nodes.host.families import native_of
+from harness.calls import run_node
+from harness.spies import distance
+from methods import Job
+from small_model import measures
+
+Method = Callable[[Job], Any]
+Batches = Sequence[tuple[Job, list[str] | None]]
+
+DIGITS = {
+    "Extra objects": 2,
+    "Lost objects": 2,
+    "Layout drift": 3,
+    "Colour drift": 1,
+    "Detail": 2,
+    "Seam": 1,
+    "From converged": 3,
+}
+# At 4x the area, the presets differ only in their steps and their attention.
+CONVERGED: dict[str, Method] = {
+    name: partial(methods.cascade, schedule={"steps": 80}, late_steps="24", self_attention=kind)
+    for name, kind in (("paper", "full"), ("fast", "windowed"))
+}
+PHOTO_PROMPT = "a red fox asleep on a mossy rock in an autumn forest, photograph"
+
+
+def main(arguments: Namespace) -> None:
+    for scale in arguments.scales:
+        if arguments.checkpoint:
+            rows, batches = methods.METHODS, checkpoint_batches(arguments, scale)
+        else:
+            rows = methods.METHODS | {"paper": methods.paper_as_for_sdxl}
+            batches = list(scenes.batches(arguments, scale))
+        exact = CONVERGED if scale == 2 else {}
+        compare(f"quality {scale**2}x", rows, batches, exact)
+
+
+def checkpoint_batches(arguments: Namespace, scale: int) -> Batches:
+    loaded = methods.from_checkpoint(run_node, arguments.checkpoint, PHOTO_PROMPT)
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.samples)
+    return [(Job(*loaded, native_of(loaded[0]).pixels, scale, seed=seed), None) for seed in seeds]
+
+
+def compare(
+    title: str, rows: dict[str, Method], batches: Batches, exact: dict[str, Method]
+) -> None:
+    natives = [job.decode(methods.direct(replace(job, scale=1))) for job, _ in batches]
+    references = {method: [method(job) for job, _ in batches] for method in set(exact.values())}
+    native_detail = Tensor(
+        [measures.fine_detail(i) for images in natives for i in images]
+    ).nanmean()
+    report.heading(title, *DIGITS)
+    sheet: dict[str, list[Tensor]] = defaultdict(list)
+    for name, method in rows.items():
+        scores = defaultdict(list)
+        for index, (job, prompts) in enumerate(batches):
+            latents, images, firsts = run(method, job)
+            for i, (image, first) in enumerate(zip(images, firsts, strict=True)):
+                found = measure(image, first, prompts[i] if prompts else None)
+                found["Detail"] /= float(native_detail)
+                if name in exact:
+                    reference = references[exact[name]][index]["samples"]
+                    found["From converged"] = distance(latents[i], reference[i])
+                for column in DIGITS:
+                    scores[column].append(found.get(column, math.nan))
+            sheet[name] = [*sheet[name], *images][: 12 // job.scale]
+        report.row(name, *(report.estimate(scores[column], n) for column, n in DIGITS.items()))
+    report.contact_sheet(title, sheet)
+
+
+def run(method: Method, job: Job) -> tuple[Tensor, Tensor, Sequence[Tensor | None]]:
+    """Latents, images, and the last prediction at native size enlarged, if there was one."""
+    model, at_native = job.model.clone(), []
+
+    def note(args: dict[str, Any]) -> Tensor:
+        if args["denoised"].shape[-1] * 8 == job.native:
+            at_native[:] = [model.model.process_latent_out(args["denoised"].cpu())]
+        return args["denoised"]
+
+    model.set_model_sampler_post_cfg_function(note)
+    latent = method(replace(job, model=model))
+    images = job.decode(latent, ours=True)
+    if not at_native:
+        return latent["samples"], images, [None] * len(images)
+    firsts = job.decode({"samples": at_native[0]}).movedim(-1, 1)
+    return latent["samples"], images, resize(firsts, Size(*images.shape[1:3])).movedim(1, -1)
+
+
+def measure(image: Tensor, first: Tensor | None, scene: str | None) -> dict[str, float]:
+    found = {"Detail": measures.fine_detail(image)}
+    if not scene or scene.endswith(measures.SEAMLESS):
+        found["Seam"] = max(map(measures.worst_seam, (image, image.transpose(0, 1))))
+    if first is not None:
+        found["Colour drift"] = measures.colour_drift(image, first)
+    if scene:
+        found["Extra objects"], found["Lost objects"] = measures.object_errors(image, scene)
+    if scene and first is not None:
+        found["Layout drift"] = measures.layout_drift(image, first)
+    return found
