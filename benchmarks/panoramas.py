@@ -1,4 +1,4 @@
-"""Seams in panoramas of four native sides, on the small model."""
+"""Seams in panoramas of three native sides, on the small model."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from methods import Job, panorama
 from peer import diffusers_panorama
 from small_model import measures
 
-SCALE = 4
+SCALE = 3
 ROWS: dict[str, Callable[..., Any]] = {
     "tiles side by side": partial(panorama, mode="paper", overlap=1),
     "diffusers": diffusers_panorama,

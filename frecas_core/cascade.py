@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .canvas import Size, resize
-from .codec import Codec
+from .codec import Codec, each_image
 from .plan import Plan, Stage
 
 Maps = TypeVar("Maps")
@@ -26,9 +26,7 @@ class Start(Generic[Maps]):
 
 def transition(latent: Tensor, size: Size, codec: Codec, method: str = "bilinear") -> Tensor:
     """Bring a clean latent to `size` by way of pixels, one image at a time."""
-    return torch.cat(
-        [_encode_at(codec.decode(one), size, codec, method) for one in latent.split(1)]
-    )
+    return each_image(lambda one: _encode_at(codec.decode(one), size, codec, method), latent)
 
 
 def run_cascade(
@@ -74,4 +72,5 @@ def _at_sizes(latent: Tensor, sizes: list[Size], codec: Codec) -> list[Tensor]:
 def _encode_at(image: Tensor, size: Size, codec: Codec, method: str) -> Tensor:
     pixels = size.times(codec.cell)
     shrinks = pixels.area < Size.of(image).area and method != "nearest-exact"
-    return codec.encode(resize(image.float(), pixels, method, antialias=shrinks).clamp(0, 1))
+    resized = resize(image.float(), pixels, method, antialias=shrinks)
+    return codec.encode(resized.clamp(0, 1) if method == "bicubic" else resized)

@@ -22,6 +22,11 @@ class Codec(NamedTuple):
     cell: int
 
 
+def each_image(run: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+    """`run` on one image at a time. A lone one, which may be huge, is not copied."""
+    return run(batch) if len(batch) == 1 else torch.cat([run(one) for one in batch.split(1)])
+
+
 def tiled_codec(codec: Codec, network: nn.Module, wrap: str = "none", tile: int = TILE) -> Codec:
     """A codec whose time is linear in area, and whose calls are no larger than a tile.
 
@@ -46,7 +51,7 @@ def tiled_codec(codec: Codec, network: nn.Module, wrap: str = "none", tile: int 
                 )
                 return fuse(canvas.times(after), pieces)
 
-        return torch.cat([one_image(image) for image in given.split(1)])
+        return each_image(one_image, given)
 
     return Codec(
         encode=lambda images: in_tiles(codec.encode, images, codec.cell, 1),

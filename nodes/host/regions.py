@@ -35,13 +35,20 @@ class Layer(NamedTuple):
 def with_regions(
     model: ModelPatcher, regions: tuple[Region, ...], bootstrap: Bootstrap
 ) -> ModelPatcher:
+    """The regions join any that the model has already."""
+    regions = (*(model.get_attachment(REGIONS) or ()), *regions)
+    if not regions:
+        return model
+
     def prepare(run: Run) -> None:
         add_region_conds(run.guider, regions)
         allow_focus(run)
         predict = RegionRun(run, regions, bootstrap).predict
         wrap(run.guider.model_options, WrappersMP.CALC_COND_BATCH, REGIONS, predict)
 
-    return patched(ready_for_hooks(model, regions), REGIONS, prepare) if regions else model
+    model = patched(ready_for_hooks(model, regions), REGIONS, prepare)
+    model.set_attachments(REGIONS, regions)
+    return model
 
 
 class RegionRun:
@@ -91,12 +98,16 @@ class RegionRun:
     def layers(self, conds: Sides, level: float) -> list[Layer]:
         """Worked out once for each set of active conds. The background fills in for the others."""
         conds = [side and [cond for cond in side if is_active(cond, level)] for side in conds]
-        positive = self.run.guider.conds["positive"]
-        active = {c[REGIONS] for c in positive if REGIONS in c and is_active(c, level)}
+        positive = [cond for cond in self.run.guider.conds["positive"] if is_active(cond, level)]
         bootstraps = level > self.bootstrap_above
-        key = (bootstraps, *active, *(tuple(c["uuid"] for c in side or ()) for side in conds))
+        key = (bootstraps, *(tuple(c["uuid"] for c in side or ()) for side in (positive, *conds)))
         if key not in self.known_layers:
-            weights = {index: self.weights[index] for index in sorted(active)}
+            # A region counts only while, and where, its own prompt does.
+            weights = {
+                index: torch.stack([cond["mask"] for cond in placed]).sum(0)
+                for index, weight in enumerate(self.weights)
+                if (placed := share_out(_of_region(positive, index), weight))
+            }
             self.known_layers[key] = (self.apart if bootstraps else self.together)(conds, weights)
         return self.known_layers[key]
 

@@ -49,7 +49,8 @@ def fit_latent(model: ModelPatcher, latent: Latent, name: str) -> Latent:
 
 
 def stage_seed(seed: int, index: int) -> int:
-    return (seed + index) % 2**64
+    """Kept well below 2**64, since some of ComfyUI's samplers add to a seed."""
+    return (seed + index) % 2**63 if index else seed
 
 
 def sample(

@@ -8,7 +8,13 @@ from .networks import TINY_VAE, TRUE_SIZE, build_model, build_vae, random_prompt
 NATIVE = {"SD1.5": 512, "SD2.1": 512, "SDXL": 1024}
 # A tenth of the width and a tenth of the tokens, which keeps attention's share of the work.
 REDUCED_NATIVE = {"SD1.5": 128, "SD2.1": 128, "SDXL": 320}
-REDUCED = {"model_channels": 32, "context_dim": 128}
+NARROW = {"model_channels": 32, "context_dim": 128}
+SHALLOW_SDXL = {
+    "num_res_blocks": [1, 1, 1],
+    "transformer_depth": [0, 1, 5],
+    "transformer_depth_middle": 5,
+    "transformer_depth_output": [0, 0, 1, 1, 5, 5],
+}
 
 
 class RandomModelLoader(io.ComfyNode):
@@ -28,7 +34,8 @@ class RandomModelLoader(io.ComfyNode):
     @classmethod
     def execute(cls, family, reduced):
         if reduced:
-            model = build_model(family, REDUCED_NATIVE[family], **REDUCED)
+            changes = NARROW | (SHALLOW_SDXL if family == "SDXL" else {})
+            model = build_model(family, REDUCED_NATIVE[family], **changes)
         else:
             model = build_model(family, NATIVE[family], comfy.model_management.unet_dtype())
         vae = build_vae(**TINY_VAE if reduced else {})

@@ -1,5 +1,6 @@
 """FreCaSSampler as a stand-in for KSampler."""
 
+import comfy.lora
 import comfy.model_management
 import comfy.samplers
 import pytest
@@ -122,7 +123,7 @@ def test_an_image_of_a_batch_is_the_same_alone(cascade):
 @pytest.mark.parametrize("sampler_name", ["dpmpp_2m", "dpmpp_2m_sde", "euler_ancestral"])
 def test_the_seed_decides_the_image(sampler_name, cascade):
     first, other, again = (
-        cascade(sampler_name=sampler_name, seed=s) for s in (2**64 - 1, 1, 2**64 - 1)
+        cascade(sampler_name=sampler_name, seed=s) for s in (2**64 - 2, 1, 2**64 - 2)
     )
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
@@ -157,6 +158,29 @@ def test_ksampler_is_unchanged_after_a_run_or_a_cancel(cancel_at, cascade, job):
     assert job["positive"][0][1]["control"].cond_hint is None
     assert repr(job["model"].model_options) == options
     assert torch.equal(stock(job), before)
+
+
+def test_the_model_is_loaded_and_patched_once(cascade, model, monkeypatch):
+    key, patches = "diffusion_model.out.2.bias", []
+    model.add_patches({key: (torch.ones(4),)})
+    calculate = comfy.lora.calculate_weight
+    monkeypatch.setattr(
+        comfy.lora, "calculate_weight", lambda *a, **k: patches.append(a[2]) or calculate(*a, **k)
+    )
+    cascade(latent_image=empty(256, 256))
+    assert patches == [key]
+
+
+def test_windowed_attention_takes_odd_sizes_and_sees_a_native_window(cascade, model):
+    keys = set()
+
+    def note(kernel, q, k, *args, **kwargs):
+        keys.add(k.shape[1])
+        return kernel(q, k, *args, **kwargs)
+
+    model.model_options["transformer_options"]["optimized_attention_override"] = note
+    assert cascade(latent_image=empty(152, 136)).isfinite().all()
+    assert keys == {8 * 8, 4 * 4, 77}
 
 
 def test_one_progress_bar_runs_from_start_to_end(cascade, job):

@@ -1,6 +1,7 @@
 import logging
 
 import comfy.hooks
+import comfy.samplers
 import pytest
 import torch
 
@@ -80,6 +81,20 @@ def test_the_background_fills_in_while_a_regions_prompt_is_off(guided, echo):
     link = {"conditioning": early_only, "mask": columns(0, 4)}
     assert row(guided(link, sigma=EARLY, **echo)) == [20] * 4 + [2] * 4
     assert row(guided(link, sigma=LATE, **echo)) == [2] * 8
+
+
+def test_the_background_fills_in_where_a_regions_prompt_has_a_smaller_mask(guided, echo):
+    narrow = call("ConditioningSetMask", conditioning=saying(10), mask=columns(0, 2))
+    assert (
+        row(guided({"conditioning": narrow, "mask": columns(0, 4)}, **echo)) == [20] * 2 + [2] * 6
+    )
+
+
+def test_regions_applied_twice_add_up(guided, echo, tiny_vae):
+    first = chain({"conditioning": saying(10), "mask": columns(0, 2)})
+    model = call("MultiDiffusionApplyRegions", model=echo["model"], regions=first, vae=tiny_vae)
+    result = guided({"conditioning": saying(20), "mask": columns(6, 8)}, **echo | {"model": model})
+    assert row(result) == [20] * 2 + [2] * 4 + [40] * 2
 
 
 def test_a_combined_prompt_counts_once(guided, echo):
@@ -195,6 +210,14 @@ def test_regions_are_laid_out_in_the_first_stage_of_a_cascade_and_kept(job, tiny
     bootstrapping = [c for c in calls if len(c.x) == 2]
     assert sizes_in(bootstrapping) == [(8, 8)]
     assert sizes_in(c for c in calls if len(c.x) == 3) == [(8, 8), (16, 16), (32, 32)]
+
+
+@pytest.mark.parametrize("sampler_name", comfy.samplers.KSampler.SAMPLERS)
+def test_every_sampler_ends_on_each_regions_own_prediction(sampler_name, job, echo, tiny_vae):
+    regions = chain({"conditioning": saying(10), "mask": columns(0, 9, 16)})
+    job |= echo | {"sampler_name": sampler_name, "regions": regions, "vae": tiny_vae, "cfg": 1}
+    result = call("MultiDiffusionRegionSampler", **job)["samples"] * 0.18215
+    assert result[0].mean((0, 1)).tolist() == pytest.approx([10] * 9 + [1] * 7, abs=0.1)
 
 
 def test_the_region_sampler_is_its_parts(job, tiny_vae):
