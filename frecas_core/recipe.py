@@ -35,7 +35,10 @@ PRESETS = {
         windowed=True,
         settings=dict.fromkeys(
             ("sd", "sdxl"),
-            (Settings((_T200,), (6,), 1.5, 35, 0.6), Settings((_T400, _T200), (4, 5), 2, 35, 0.6)),
+            (
+                Settings((_T200,), (6,), 1.5, 35, 0.6),
+                Settings((_T400, _T200), (4, 5), 1.5, 35, 0.6),
+            ),
         ),
     ),
     "paper": Preset(
