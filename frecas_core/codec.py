@@ -11,7 +11,7 @@ from .norms import mosaic, shared_norms
 from .tiling import Tiling
 
 TILE, OVERLAP = 136, 8  # cells; so twice or four times 1024 px needs no extra row
-PATCH = 4  # cells along a patch of the mosaic
+PATCH = 2  # cells along a patch of the mosaic
 
 
 class Codec(NamedTuple):
@@ -34,27 +34,35 @@ def tiled_codec(codec: Codec, network: nn.Module, wrap: str = "none", tile: int 
     """
     tiling = Tiling.of(Size(tile, tile), min(OVERLAP, tile // 4), wrap=wrap)
 
+    def whole(canvas: Size) -> bool:
+        return wrap == "none" and canvas.area <= tiling.tile.area
+
     def in_tiles(run: Callable[[Tensor], Tensor], given: Tensor, before: int, after: int) -> Tensor:
         """`before` and `after` are the values to a cell on the way in and on the way out."""
         canvas = Size.of(given).times(1 / before)
-        if wrap == "none" and canvas.area <= tiling.tile.area:
-            return run(given)
         snug = tiling.snug(canvas)
-        windows, weight = snug.windows(canvas), snug.weight(canvas, after)
+        weight = snug.weight(canvas, after)
+        pieces = (
+            (window.times(after), run(crop(given, window.times(before))), weight)
+            for window in snug.windows(canvas)
+        )
+        return fuse(canvas.times(after), pieces)
 
-        def one_image(image: Tensor) -> Tensor:
-            with shared_norms(network):
-                if len(windows) > 1:
-                    run(mosaic(image, tiling.tile.times(1 / 2), PATCH, before))
-                pieces = (
-                    (w.times(after), run(crop(image, w.times(before))), weight) for w in windows
-                )
-                return fuse(canvas.times(after), pieces)
+    def encode(images: Tensor) -> Tensor:
+        # Encoder tiles keep their own statistics: the edges within a mosaic of pixels would pass
+        # for detail, and cost a smooth image a tenth of its contrast.
+        if whole(Size.of(images).times(1 / codec.cell)):
+            return codec.encode(images)
+        return in_tiles(codec.encode, images, codec.cell, 1)
 
-        return each_image(one_image, given)
+    def decode_one(latent: Tensor) -> Tensor:
+        count = len(tiling.windows(Size.of(latent)))
+        with shared_norms(network, 1 / count):
+            if count > 1:
+                codec.decode(mosaic(latent, tiling.tile.times(1 / 2), PATCH))
+            return in_tiles(codec.decode, latent, 1, codec.cell)
 
-    return Codec(
-        encode=lambda images: in_tiles(codec.encode, images, codec.cell, 1),
-        decode=lambda latents: in_tiles(codec.decode, latents, 1, codec.cell),
-        cell=codec.cell,
-    )
+    def decode(latents: Tensor) -> Tensor:
+        return codec.decode(latents) if whole(Size.of(latents)) else each_image(decode_one, latents)
+
+    return Codec(encode, decode, codec.cell)

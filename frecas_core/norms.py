@@ -17,25 +17,28 @@ from torch.overrides import TorchFunctionMode
 from .canvas import Size
 
 
-def mosaic(image: Tensor, cells: Size, patch: int, scale: int) -> Tensor:
-    """About `cells` of `image`, in evenly spread patches. It has `scale` values to a cell."""
+def mosaic(image: Tensor, cells: Size, patch: int) -> Tensor:
+    """About `cells` of `image`, in evenly spread patches."""
     generator = torch.Generator().manual_seed(0)
     for axis, wanted in zip((-2, -1), cells, strict=True):
-        side, count = image.shape[axis] // scale, max(1, wanted // patch)
+        side, count = image.shape[axis], max(1, wanted // patch)
         if side > count * patch:
             # Jitter keeps a regular pattern from being met at one phase only.
             jitter = torch.rand(count, generator=generator) * (side / count - patch)
-            starts = (torch.arange(count) * side / count + jitter).round().long() * scale
-            chosen = starts[:, None] + torch.arange(patch * scale)
+            starts = (torch.arange(count) * side / count + jitter).round().long()
+            chosen = starts[:, None] + torch.arange(patch)
             image = image.index_select(axis, chosen.flatten().to(image.device))
     return image
 
 
 @contextmanager
-def shared_norms(network: nn.Module) -> Iterator[None]:
-    """Within this, each GroupNorm keeps the statistics of the first image that it sees."""
+def shared_norms(network: nn.Module, share: float) -> Iterator[None]:
+    """Within this, each GroupNorm keeps the statistics of the first image that it sees.
+
+    `share` is the part of the whole image that each later one covers.
+    """
     with ExitStack() as undo:
-        mode = undo.enter_context(_KeepStatistics())
+        mode = undo.enter_context(_KeepStatistics(share))
         for module in network.modules():
             if isinstance(module, nn.GroupNorm) and module.affine:
                 undo.enter_context(module.register_forward_pre_hook(mode.enter_layer))
@@ -45,8 +48,9 @@ def shared_norms(network: nn.Module) -> Iterator[None]:
 class _KeepStatistics(TorchFunctionMode):
     """Acts on the call rather than the layer, which may first cast or patch its weights."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: float) -> None:
         super().__init__()
+        self.share = share
         self.layer: nn.Module | None = None
         self.statistics: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
@@ -63,10 +67,11 @@ class _KeepStatistics(TorchFunctionMode):
     def normalise(
         self, layer: nn.Module, x: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float
     ) -> Tensor:
-        if layer not in self.statistics:
-            variance, mean = (
-                statistic.repeat_interleave(x.shape[1] // groups)
-                for statistic in torch.var_mean(x.float().reshape(groups, -1), 1, correction=0)
-            )
-            self.statistics[layer] = mean, variance
-        return batch_norm(x, *self.statistics[layer], weight.float(), bias.float(), eps=eps)
+        deviation, mean = torch.std_mean(x.detach().reshape(groups, -1), 1, correction=0)
+        deviation, mean = deviation.float(), mean.float()
+        variance, centre = self.statistics.setdefault(layer, (deviation**2, mean))
+        # The image's variance cannot be below this tile's part in it. Without that floor, something
+        # that the mosaic missed would grow from layer to layer.
+        variance = variance.maximum(self.share * (deviation**2 + (mean - centre) ** 2))
+        centre, variance = (s.repeat_interleave(x.shape[1] // groups) for s in (centre, variance))
+        return batch_norm(x, centre, variance, weight.float(), bias.float(), eps=eps)

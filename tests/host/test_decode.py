@@ -48,15 +48,22 @@ def test_shared_norms_normalise_a_part_as_the_whole_and_then_let_go():
     )
     norm.weight.uniform_(1, 2, generator=torch.Generator().manual_seed(0))
     whole, alone = norm(x), norm(x[..., :3])
-    with shared_norms(norm):
+    with shared_norms(norm, 3 / 8):
         assert_near(norm(x), whole)
         assert_near(norm(x[..., :3]), whole[..., :3])
     assert torch.equal(norm(x[..., :3]), alone)
     assert not norm._forward_pre_hooks
 
 
+def test_what_the_mosaic_missed_stays_bounded():
+    norm, x = torch.nn.GroupNorm(2, 6).requires_grad_(False), latent(1, 6, 8, 8)["samples"]
+    with shared_norms(norm, 1 / 4):
+        norm(x / 1000)
+        assert float(norm(x).square().mean()) == pytest.approx(4, rel=0.01)
+
+
 def test_a_mosaic_takes_whole_patches_from_all_over():
-    taken = mosaic(torch.arange(200).view(1, 200), Size(4, 20), patch=4, scale=2)[0].view(5, 8)
+    taken = mosaic(torch.arange(200).view(1, 200), Size(4, 20), patch=4)[0].view(5, 4)
     assert (taken.diff() == 1).all()
     assert (taken[:, 0] // 40).tolist() == [0, 1, 2, 3, 4]
 
