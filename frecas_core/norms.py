@@ -50,7 +50,7 @@ class _KeepStatistics(TorchFunctionMode):
 
     def __init__(self, share: float) -> None:
         super().__init__()
-        self.share = share
+        self.floor = share / 4  # a tighter one would act on sound tiles, and part their colours
         self.layer: nn.Module | None = None
         self.statistics: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
@@ -72,6 +72,6 @@ class _KeepStatistics(TorchFunctionMode):
         variance, centre = self.statistics.setdefault(layer, (deviation**2, mean))
         # The image's variance cannot be below this tile's part in it. Without that floor, something
         # that the mosaic missed would grow from layer to layer.
-        variance = variance.maximum(self.share * (deviation**2 + (mean - centre) ** 2))
+        variance = variance.maximum(self.floor * (deviation**2 + (mean - centre) ** 2))
         centre, variance = (s.repeat_interleave(x.shape[1] // groups) for s in (centre, variance))
         return batch_norm(x, centre, variance, weight.float(), bias.float(), eps=eps)

@@ -97,7 +97,7 @@ class Tiling:
             axis.starts((offsets.random() + step * advance) % 1 if shifts else None)
             for axis, advance in zip(self.axes(canvas), IRRATIONALS, strict=True)
         )
-        return [Window(*corner, *self.tile_on(canvas)) for corner in product(*starts)]
+        return [Window(y, x, *self.tile_on(canvas)) for y, x in product(*starts)]
 
     def weight(self, canvas: Size, scale: int = 1) -> Tensor:
         """A tile's weights, all above 0, at `scale` values to a cell."""

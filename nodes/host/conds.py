@@ -29,7 +29,10 @@ def is_active(cond: Cond, level: float) -> bool:
 
 def weight_of(cond: Cond, canvas: Size, batch: int, device: torch.device) -> Tensor:
     """How much ComfyUI lets a prepared cond count at each cell, as (batch, height, width)."""
-    bare = {key: cond[key] for key in PLACING if key in cond} | {"model_conds": {}, "uuid": None}
+    bare: Cond = {key: cond[key] for key in PLACING if key in cond} | {
+        "model_conds": {},
+        "uuid": None,
+    }
     weight = torch.zeros(batch, 1, *canvas, device=device)
     crop(weight, area_of(cond, canvas)).copy_(get_area_and_mult(bare, weight, None).mult)
     return weight[:, 0]

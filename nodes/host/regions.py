@@ -118,7 +118,7 @@ class RegionRun:
             own = {index: weights[index] for index in weights if _of_region(side, index)}
             rest = background_weight(self.weights[0], list(weights.values()))
             rest = sum((weights[index] for index in weights if index not in own), rest)
-            parts = {None: rest, **own}.items()
+            parts = [(None, rest), *own.items()]
             return [
                 c for index, weight in parts for c in share_out(_of_region(side, index), weight)
             ]
@@ -129,20 +129,20 @@ class RegionRun:
         """A call for each region, since each sees its own input."""
         cores = {index: core_of(weight) for index, weight in weights.items()}
         hard = {index: weights[index] * cores[index] for index in weights}
-        parts = {None: background_weight(self.weights[0], list(hard.values())), **hard}
+        parts = [(None, background_weight(self.weights[0], list(hard.values()))), *hard.items()]
 
-        def placed(side: list[Cond], index: int | None) -> list[Cond]:
-            chosen = share_out(_of_region(side, index) or _of_region(side, None), parts[index])
+        def placed(side: list[Cond], index: int | None, weight: Tensor) -> list[Cond]:
+            chosen = share_out(_of_region(side, index) or _of_region(side, None), weight)
             return [{**cond, "uuid": uuid.uuid5(cond["uuid"], str(index))} for cond in chosen]
 
         return [
             Layer(
-                [side and placed(side, index) for side in conds],
+                [side and placed(side, index, weight) for side in conds],
                 weight[:, None],
                 None if index is None else cores[index][:, None],
                 bounds(cores[index].any(0)) if self.centred and index is not None else None,
             )
-            for index, weight in parts.items()
+            for index, weight in parts
             if weight.any()
         ]
 

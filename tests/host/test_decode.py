@@ -59,7 +59,7 @@ def test_what_the_mosaic_missed_stays_bounded():
     norm, x = torch.nn.GroupNorm(2, 6).requires_grad_(False), latent(1, 6, 8, 8)["samples"]
     with shared_norms(norm, 1 / 4):
         norm(x / 1000)
-        assert float(norm(x).square().mean()) == pytest.approx(4, rel=0.01)
+        assert float(norm(x).square().mean()) == pytest.approx(16, rel=0.01)
 
 
 def test_a_mosaic_takes_whole_patches_from_all_over():
