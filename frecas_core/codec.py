@@ -10,7 +10,8 @@ from .canvas import Size, crop, fuse
 from .norms import mosaic, shared_norms
 from .tiling import Tiling
 
-TILE, OVERLAP = 136, 8  # cells; so twice or four times 1024 px needs no extra row
+TILE, OVERLAP = 136, 8  # cells; so four times 1024 px needs no extra row
+ONE_PIECE = 256**2  # cells; up to here tiles save little time, and one piece is exact
 PATCH = 2  # cells along a patch of the mosaic
 
 
@@ -27,20 +28,25 @@ def each_image(run: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
     return run(batch) if len(batch) == 1 else torch.cat([run(one) for one in batch.split(1)])
 
 
-def tiled_codec(codec: Codec, network: nn.Module, wrap: str = "none", tile: int = TILE) -> Codec:
+def tiled_codec(
+    codec: Codec, network: nn.Module, wrap: str = "none", tile: int | None = None
+) -> Codec:
     """A codec whose time is linear in area, and whose calls are no larger than a tile.
 
-    `network` holds the layers that `codec` runs.
+    `network` holds the layers that `codec` runs. Without a `tile`, only large images are split.
     """
-    tiling = Tiling.of(Size(tile, tile), min(OVERLAP, tile // 4), wrap=wrap)
+
+    def tiling_of(canvas: Size) -> Tiling:
+        side = tile or (TILE if canvas.area > ONE_PIECE else max(canvas) + OVERLAP)
+        return Tiling.of(Size(side, side), min(OVERLAP, side // 4), wrap=wrap)
 
     def whole(canvas: Size) -> bool:
-        return wrap == "none" and canvas.area <= tiling.tile.area
+        return not tiling_of(canvas).splits(canvas)
 
     def in_tiles(run: Callable[[Tensor], Tensor], given: Tensor, before: int, after: int) -> Tensor:
         """`before` and `after` are the values to a cell on the way in and on the way out."""
         canvas = Size.of(given).times(1 / before)
-        snug = tiling.snug(canvas)
+        snug = tiling_of(canvas).snug(canvas)
         weight = snug.weight(canvas, after)
         pieces = (
             (window.times(after), run(crop(given, window.times(before))), weight)
@@ -56,6 +62,7 @@ def tiled_codec(codec: Codec, network: nn.Module, wrap: str = "none", tile: int 
         return in_tiles(codec.encode, images, codec.cell, 1)
 
     def decode_one(latent: Tensor) -> Tensor:
+        tiling = tiling_of(Size.of(latent))
         count = len(tiling.windows(Size.of(latent)))
         with shared_norms(network, 1 / count):
             if count > 1:

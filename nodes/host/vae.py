@@ -12,7 +12,6 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from ...frecas_core import Codec, Size, resize, tiled_codec
 from ...frecas_core.checks import check_range
-from ...frecas_core.codec import TILE
 from .families import native_of
 
 # VAEs of these two kinds have the same shapes, and differ only in what their channels mean.
@@ -21,7 +20,7 @@ TWINS = {"SD1.x and SD2.x": latent_formats.SD15, "SDXL": latent_formats.SDXL}
 FITS, DOES_NOT_FIT = 0.7, 0.5
 
 
-def codec_of(vae: VAE, wrap: str = "none", tile: int = TILE) -> Codec:
+def codec_of(vae: VAE, wrap: str = "none", tile: int | None = None) -> Codec:
     whole = Codec(
         encode=lambda images: vae.encode(images.movedim(1, -1)),
         decode=lambda latents: vae.decode(latents).movedim(-1, 1),
@@ -39,7 +38,7 @@ def decode(vae: VAE | None, latents: Tensor, wrap: str, tile_pixels: int | None)
         )
     cell = vae.spacial_compression_encode()
     check_range("tile_size", tile_pixels, 16 * cell)
-    tile = tile_pixels // cell if tile_pixels else TILE
+    tile = tile_pixels // cell if tile_pixels else None
     return codec_of(vae, wrap, tile).decode(latents).movedim(1, -1)
 
 

@@ -26,7 +26,6 @@ def test_the_counter_gives_the_known_cost_of_sdxl_and_its_vae():
     ("side", "decoder", "most"),
     [
         (2048, "VAEDecode", 672),
-        (2048, "MultiDiffusionDecode", 580),
         (4096, "MultiDiffusionDecode", 1800),
     ],
 )
