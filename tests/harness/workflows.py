@@ -18,7 +18,9 @@ def load_prompt(name: str, schemas: Json) -> Json:
     for node in workflow["nodes"]:
         if node["type"] == "MarkdownNote":
             continue
-        inputs = dict(zip(widget_names(schemas[node["type"]]), node["widgets_values"], strict=True))
+        # A workflow saved before an optional widget was added has fewer values than names.
+        names, values = widget_names(schemas[node["type"]]), node["widgets_values"]
+        inputs = dict(zip(names[: len(values)], values, strict=True))
         inputs.pop("control_after_generate", None)
         inputs |= {slot["name"]: sources[slot["link"]] for slot in node["inputs"] if slot["link"]}
         title = node.get("title", node["type"])
