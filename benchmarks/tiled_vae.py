@@ -14,7 +14,7 @@ from frecas.nodes.host.vae import codec_of
 from harness.calls import call
 from small_model.network import load_vae
 
-SIZE, TILE = (640, 416), 320  # pixels; six tiles
+SIZE, TILE = (896, 576), 448  # pixels; six of the smallest tiles that take a full mosaic
 VAES = ("stabilityai/sd-vae-ft-mse", "stabilityai/sdxl-vae")
 
 

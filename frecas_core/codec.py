@@ -1,29 +1,32 @@
 """The VAE as the core sees it, and VAE work in one pass over tiles."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .canvas import Size, crop, fuse
-from .norms import mosaic, shared_norms
+from .mosaic import PATCH, mosaic_of
+from .norms import shared_norms
 from .tiling import Tiling
 
 TILE, OVERLAP = 136, 8  # cells; so four times 1024 px needs no extra row
-ONE_PIECE = 256**2  # cells; up to here tiles save little time, and one piece is exact
-PATCH = 2  # cells along a patch of the mosaic
+MOSAIC = 7  # patches each way, where a tile has room for them
+
+Pass = Callable[[Tensor], Tensor]
 
 
 class Codec(NamedTuple):
     """A VAE. Images are (batch, 3, height, width) in 0..1, with `cell` pixels to a latent cell."""
 
-    encode: Callable[[Tensor], Tensor]
-    decode: Callable[[Tensor], Tensor]
+    encode: Pass
+    decode: Pass
     cell: int
 
 
-def each_image(run: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+def each_image(run: Pass, batch: Tensor) -> Tensor:
     """`run` on one image at a time. A lone one, which may be huge, is not copied."""
     return run(batch) if len(batch) == 1 else torch.cat([run(one) for one in batch.split(1)])
 
@@ -31,45 +34,41 @@ def each_image(run: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
 def tiled_codec(
     codec: Codec, network: nn.Module, wrap: str = "none", tile: int | None = None
 ) -> Codec:
-    """A codec whose time is linear in area, and whose calls are no larger than a tile.
+    """A codec whose time is linear in area, and whose calls have no more area than a tile.
 
-    `network` holds the layers that `codec` runs. Without a `tile`, only large images are split.
+    `network` holds the layers that `codec` runs. `tile` is a side in cells, by default 1088 px.
     """
+    side = tile or TILE * 8 // codec.cell
+    across = max(1, min(MOSAIC, side // PATCH))
 
-    def tiling_of(canvas: Size) -> Tiling:
-        side = tile or (TILE if canvas.area > ONE_PIECE else max(canvas) + OVERLAP)
-        return Tiling.of(Size(side, side), min(OVERLAP, side // 4), wrap=wrap)
-
-    def whole(canvas: Size) -> bool:
-        return not tiling_of(canvas).splits(canvas)
-
-    def in_tiles(run: Callable[[Tensor], Tensor], given: Tensor, before: int, after: int) -> Tensor:
+    def through(run: Pass, before: int, after: int, batch: Tensor) -> Tensor:
         """`before` and `after` are the values to a cell on the way in and on the way out."""
-        canvas = Size.of(given).times(1 / before)
-        snug = tiling_of(canvas).snug(canvas)
-        weight = snug.weight(canvas, after)
-        pieces = (
-            (window.times(after), run(crop(given, window.times(before))), weight)
-            for window in snug.windows(canvas)
-        )
-        return fuse(canvas.times(after), pieces)
+        canvas = Size.of(batch).times(1 / before)
+        tiling = _tiling(canvas, side, wrap)
+        if not tiling.splits(canvas):
+            return run(batch)
+        windows, weight = tiling.windows(canvas), tiling.weight(canvas, after)
 
-    def encode(images: Tensor) -> Tensor:
-        # Encoder tiles keep their own statistics: the edges within a mosaic of pixels would pass
-        # for detail, and cost a smooth image a tenth of its contrast.
-        if whole(Size.of(images).times(1 / codec.cell)):
-            return codec.encode(images)
-        return in_tiles(codec.encode, images, codec.cell, 1)
+        def in_tiles(one: Tensor) -> Tensor:
+            pieces = ((w.times(after), run(crop(one, w.times(before))), weight) for w in windows)
+            return fuse(canvas.times(after), pieces)
 
-    def decode_one(latent: Tensor) -> Tensor:
-        tiling = tiling_of(Size.of(latent))
-        count = len(tiling.windows(Size.of(latent)))
-        with shared_norms(network, 1 / count):
-            if count > 1:
-                codec.decode(mosaic(latent, tiling.tile.times(1 / 2), PATCH))
-            return in_tiles(codec.decode, latent, 1, codec.cell)
+        def normalised_together(one: Tensor) -> Tensor:
+            mosaic = mosaic_of(one, before, across)
+            with shared_norms(network, mosaic.weight, 1 / len(windows)):
+                run(mosaic.values)
+                return in_tiles(one)
 
-    def decode(latents: Tensor) -> Tensor:
-        return codec.decode(latents) if whole(Size.of(latents)) else each_image(decode_one, latents)
+        return each_image(normalised_together if len(windows) > 1 else in_tiles, batch)
 
-    return Codec(encode, decode, codec.cell)
+    return Codec(
+        partial(through, codec.encode, codec.cell, 1),
+        partial(through, codec.decode, 1, codec.cell),
+        codec.cell,
+    )
+
+
+def _tiling(canvas: Size, side: int, wrap: str) -> Tiling:
+    """A canvas of no more than a tile's area is one tile, whatever its shape."""
+    longest = side if canvas.area > side**2 else max(canvas) + OVERLAP
+    return Tiling.of(Size(longest, longest), min(OVERLAP, longest // 4), wrap=wrap).snug(canvas)

@@ -131,7 +131,7 @@ class MultiDiffusionDecode(io.ComfyNode):
                         tooltip="This pack's samplers note the wrap in the latent. After any other "
                         "sampler, choose it here.",
                     ),
-                    inputs.pixels("tile_size", "A tile's side. 0: tiles only above 2048x2048."),
+                    inputs.pixels("tile_size", "A tile's side. 0: up to 1088 px."),
                 ),
             ],
             outputs=[io.Image.Output(tooltip="The image.")],

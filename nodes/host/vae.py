@@ -1,6 +1,6 @@
 """ComfyUI's VAE as the core's codec, and the check that it belongs to the model."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from weakref import ref
 
 import torch
@@ -12,6 +12,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from ...frecas_core import Codec, Size, resize, tiled_codec
 from ...frecas_core.checks import check_range
+from ...frecas_core.codec import each_image
 from .families import native_of
 
 # VAEs of these two kinds have the same shapes, and differ only in what their channels mean.
@@ -21,9 +22,13 @@ FITS, DOES_NOT_FIT = 0.7, 0.5
 
 
 def codec_of(vae: VAE, wrap: str = "none", tile: int | None = None) -> Codec:
+    def encode(images: Tensor) -> Tensor:
+        return vae.encode(images.movedim(1, -1))
+
     whole = Codec(
-        encode=lambda images: vae.encode(images.movedim(1, -1)),
-        decode=lambda latents: vae.decode(latents).movedim(-1, 1),
+        # A video VAE would take a batch for the frames of one film.
+        encode=encode if vae.latent_dim == 2 else partial(each_image, encode),
+        decode=lambda latents: vae.decode(latents).flatten(0, -4).movedim(-1, 1),
         cell=vae.spacial_compression_encode(),
     )
     return tiled_codec(whole, vae.first_stage_model, wrap, tile)
@@ -31,7 +36,8 @@ def codec_of(vae: VAE, wrap: str = "none", tile: int | None = None) -> Codec:
 
 def decode(vae: VAE | None, latents: Tensor, wrap: str, tile_pixels: int | None) -> Tensor:
     vae = _present(vae)
-    if latents.ndim != 4 or (latents.shape[1], 2) != (vae.latent_channels, vae.latent_dim):
+    still = (vae.latent_channels, *[1] * (vae.latent_dim - 2))
+    if latents.is_nested or latents.shape[1:-2] != still:
         raise ValueError(
             f"samples has the shape {tuple(latents.shape)}, which is not a still image of this "
             "vae. Connect the VAE of the model that made it, or for video use VAE Decode."
@@ -61,9 +67,8 @@ def check_vae(vae: VAE | None, model: ModelPatcher) -> None:
             f"vae does not match the model: it has {shape(*given)}, and the model has "
             f"{shape(*needed)}. {mend}"
         )
-    kind = _kind_of(ref(vae))
-    wanted = "SDXL" if native_of(model).family == "sdxl" else "SD1.x and SD2.x"
-    if kind not in (None, wanted):
+    wanted = next((kind for kind, twin in TWINS.items() if isinstance(own, twin)), None)
+    if wanted and (kind := _kind_of(ref(vae))) not in (None, wanted):
         raise ValueError(f"vae does not match the model: it is for {kind}, not {wanted}. {mend}")
 
 

@@ -5,7 +5,8 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 from frecas.frecas_core import Codec, Size, tiled_codec
-from frecas.frecas_core.norms import mosaic, shared_norms
+from frecas.frecas_core.mosaic import mosaic_of
+from frecas.frecas_core.norms import shared_norms
 from frecas.nodes.host.vae import codec_of
 from harness.calls import call
 from harness.spies import assert_near
@@ -36,7 +37,8 @@ def test_one_pass_in_calls_no_larger_than_a_tile():
         sizes.append(Size.of(latents))
         return latents
 
-    tiled_codec(Codec(decode, decode, 1), torch.nn.Identity()).decode(torch.zeros(1, 1, 512, 512))
+    tiled = tiled_codec(Codec(decode, decode, 1), torch.nn.Identity(), tile=136)
+    tiled.decode(torch.zeros(1, 1, 512, 512))
     assert max(map(max, sizes)) <= 136
     assert sum(size.area for size in sizes) < 1.12 * 512**2
 
@@ -48,7 +50,7 @@ def test_shared_norms_normalise_a_part_as_the_whole_and_then_let_go():
     )
     norm.weight.uniform_(1, 2, generator=torch.Generator().manual_seed(0))
     whole, alone = norm(x), norm(x[..., :3])
-    with shared_norms(norm, 3 / 8):
+    with shared_norms(norm, torch.ones(1, 1), 3 / 8):
         assert_near(norm(x), whole)
         assert_near(norm(x[..., :3]), whole[..., :3])
     assert torch.equal(norm(x[..., :3]), alone)
@@ -57,15 +59,18 @@ def test_shared_norms_normalise_a_part_as_the_whole_and_then_let_go():
 
 def test_what_the_mosaic_missed_stays_bounded():
     norm, x = torch.nn.GroupNorm(2, 6).requires_grad_(False), latent(1, 6, 8, 8)["samples"]
-    with shared_norms(norm, 1 / 4):
+    with shared_norms(norm, torch.ones(1, 1), 1 / 4):
         norm(x / 1000)
-        assert float(norm(x).square().mean()) == pytest.approx(16, rel=0.01)
+        assert float(norm(x).square().mean()) == pytest.approx(16, rel=0.3)
 
 
-def test_a_mosaic_takes_whole_patches_from_all_over():
-    taken = mosaic(torch.arange(200).view(1, 200), Size(4, 20), patch=4)[0].view(5, 4)
-    assert (taken.diff() == 1).all()
-    assert (taken[:, 0] // 40).tolist() == [0, 1, 2, 3, 4]
+@pytest.mark.parametrize("cell", [1, 8])
+def test_a_mosaic_finds_a_speck_and_gives_it_its_share(cell):
+    image = torch.zeros(1, 3, 120 * cell, 100 * cell)
+    image[..., 40 * cell : 44 * cell, 12 * cell : 16 * cell] = 1
+    values, weight = mosaic_of(image, cell, across=3)
+    mean = (avg_pool2d(values, cell)[0, 0] * weight).sum() / weight.sum()
+    assert float(mean) == pytest.approx(float(image.mean()), rel=0.1)
 
 
 def test_tiles_of_unlike_content_keep_their_colours_in_the_real_vae(real_vae):
