@@ -4,8 +4,9 @@ from .canvas import Size, Window, bounds, crop, fuse, resize
 from .cascade import Start, run_cascade, transition
 from .codec import Codec, tiled_codec
 from .guidance import BandGuidance
+from .joint import Tokens, attend_in_parts, joint_parts
 from .levels import entry_sigma, late_sigmas
-from .maps import MapRecorder, fit_maps, reuse_maps
+from .maps import MapRecorder, fit_maps, reuse_joint_maps, reuse_maps
 from .plan import Native, Plan, Stage, plan_cascade
 from .recipe import Recipe
 from .regions import background_weight, core_of, fit_mask
@@ -23,7 +24,9 @@ __all__ = [
     "Stage",
     "Start",
     "Tiling",
+    "Tokens",
     "Window",
+    "attend_in_parts",
     "background_weight",
     "bounds",
     "core_of",
@@ -32,9 +35,11 @@ __all__ = [
     "fit_maps",
     "fit_mask",
     "fuse",
+    "joint_parts",
     "late_sigmas",
     "plan_cascade",
     "resize",
+    "reuse_joint_maps",
     "reuse_maps",
     "run_cascade",
     "tiled_codec",

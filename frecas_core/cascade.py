@@ -16,7 +16,7 @@ Maps = TypeVar("Maps")
 
 @dataclass(frozen=True)
 class Start(Generic[Maps]):
-    """What a stage starts from. Its first noisy latent is `clean + sigmas[0] * noise`."""
+    """What a stage starts from. Its first noisy latent is `clean` with `noise` at `sigmas[0]`."""
 
     clean: Tensor
     noise: Tensor

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from .canvas import Size, resize
 
-PAPER_CFG = 7.5
+PAPER_CFG, PAPER_CFG_HIGH = 7.5, 35
+EMBEDDED_POWER = 0.39  # HiFlow's guidance of 3.5, 4.5 and 6 at 1, 2 and 4 times the side
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,9 @@ class BandGuidance:
     """
 
     scale: float
-    cfg_high: float = 35
+    cfg_high: float = PAPER_CFG_HIGH
     follows_cfg: bool = True
+    growth: float | None = None  # this stage's side over the first one's, if that is not `scale`
 
     def __call__(self, cond: Tensor, uncond: Tensor, cfg: float) -> Tensor:
         """The guided prediction in float32. It holds for noise, v and clean predictions alike."""
@@ -35,3 +37,9 @@ class BandGuidance:
         if not self.follows_cfg:
             return self.cfg_high
         return max(cfg, 1 + (cfg - 1) * (self.cfg_high - 1) / (PAPER_CFG - 1))
+
+    @property
+    def embedded_gain(self) -> float:
+        """For a model that takes its guidance as an input, and has no second pass to split."""
+        strength = (self.cfg_high - 1) / (PAPER_CFG_HIGH - 1)
+        return (self.growth or self.scale) ** (EMBEDDED_POWER * strength)

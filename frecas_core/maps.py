@@ -9,7 +9,7 @@ from einops import rearrange
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from .canvas import Size, Window, resize
+from .canvas import Size, Window, fuse, resize
 
 QUERIES_AT_ONCE = 4096  # bounds the memory that the scores of all heads take
 
@@ -18,21 +18,35 @@ class MapRecorder:
     """Averages the maps of one pass through a network over its heads and blocks."""
 
     def __init__(self) -> None:
-        self.sums: dict[Size, Tensor] = {}
+        self.sums: dict[Size, dict[Window, Tensor]] = {}
         self.blocks = 0
 
-    def add(self, q: Tensor, k: Tensor, heads: int, grid: Size) -> None:
+    def add(
+        self,
+        q: Tensor,
+        k: Tensor,
+        heads: int,
+        grid: Size,
+        window: Window | None = None,
+        bias: Tensor | float = 0,
+    ) -> None:
+        """A block may come one `window` of its grid at a time. `bias` is added to all scores."""
         keys = rearrange(k.float(), "b t (heads d) -> b heads d t", heads=heads)
         keys = keys * keys.shape[2] ** -0.5
         queries = rearrange(q, "b n (heads d) -> b heads n d", heads=heads)
         parts = [
-            (part.float() @ keys).softmax(-1).mean(1) for part in queries.split(QUERIES_AT_ONCE, 2)
+            (part.float() @ keys).add_(bias).softmax(-1).mean(1)
+            for part in queries.split(QUERIES_AT_ONCE, 2)
         ]
-        self.sums[grid] = self.sums.get(grid, 0) + torch.cat(parts, 1)
-        self.blocks += 1
+        window, sums = window or Window(0, 0, *grid), self.sums.setdefault(grid, {})
+        sums[window] = sums.get(window, 0) + torch.cat(parts, 1).mT.unflatten(-1, window.size)
+        self.blocks += window[:2] == (0, 0)
 
     def average(self, size: Size) -> Tensor:
-        planes = (total.mT.unflatten(-1, grid) for grid, total in self.sums.items())
+        planes = (
+            fuse(grid, ((window, total, 1.0) for window, total in sums.items()))
+            for grid, sums in self.sums.items()
+        )
         return torch.stack([resize(plane, size) for plane in planes]).sum(0) / self.blocks
 
 
@@ -62,3 +76,14 @@ def reuse_maps(attended: Tensor, v: Tensor, fitted: Tensor, weight: float) -> Te
     return (attended * kept.to(attended)).baddbmm_(
         fitted.to(attended), v.to(attended), alpha=weight
     )
+
+
+def reuse_joint_maps(
+    attended: Tensor, among_text: Tensor, to_text: Tensor, v: Tensor, fitted: Tensor, weight: float
+) -> Tensor:
+    """For joint attention: blend how each query shares out what it gives to the text, not how much.
+
+    `among_text` is attention over the text's keys alone, and `v` holds the text's values. `to_text`
+    is joint attention on values that are 1 for the text and 0 elsewhere, which is that amount.
+    """
+    return attended.addcmul(to_text, reuse_maps(among_text, v, fitted, weight) - among_text)

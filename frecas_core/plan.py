@@ -9,8 +9,9 @@ from typing import NamedTuple, TypeVar
 from .canvas import Size
 from .checks import check_choice
 from .guidance import BandGuidance
-from .levels import TIMESTEP_SIGMAS, cut, entry_sigma, late_sigmas
-from .recipe import MAX_STAGES, PRESETS, Recipe
+from .levels import TIMESTEP_SIGMAS, at_native_shift, cut, entry_sigma, late_sigmas, noise_ratio
+from .presets import PRESETS
+from .recipe import MAX_STAGES, Recipe
 
 NEAR_NATIVE = 1.1  # up to this ratio of sides, one stage is enough
 MAX_GROWTH = 2.25  # of the side, in one transition
@@ -22,9 +23,24 @@ T = TypeVar("T")
 class Native(NamedTuple):
     """What the planner knows of a model."""
 
-    family: str  # a column of the presets: "sd" or "sdxl"
-    pixels: int  # the side of the square it was trained on
+    family: str  # a column of the presets: "sd", "sdxl" or "flow"
+    pixels: int  # the side of the square it was trained on, or 0 if that is not known
     cell: int  # pixels along a latent cell
+    shift: float = 1  # of a flow model's schedule at that size
+    max_side: int | None = None  # in cells, for a model that has no positions beyond it
+
+    @property
+    def flow(self) -> bool:
+        return self.family == "flow"
+
+    def side(self, pixels: int | None = None) -> int:
+        """In cells. `pixels` is the user's word on it."""
+        if not (pixels or self.pixels):
+            raise ValueError(
+                "native_size is needed, since the size that this model was trained on is not "
+                "known. Connect a FreCaS Recipe, and set it there."
+            )
+        return round((pixels or self.pixels) / self.cell)
 
 
 @dataclass(frozen=True)
@@ -72,12 +88,13 @@ def plan_cascade(
     recipe = recipe or Recipe()
     preset = PRESETS[recipe.preset]
     check_choice("family", native.family, preset.settings)
-    side = round((recipe.native_pixels or native.pixels) / native.cell)
+    side = native.side(recipe.native_pixels)
     sizes = stage_sizes(target, side, recipe.stages)
     if len(sizes) == 1:
         return Plan((Stage(target, tuple(sigmas)),), native.cell)
 
-    count = len(sizes) - 1
+    count, flow = len(sizes) - 1, native.flow
+    sigmas = at_native_shift(sigmas, native.shift) if flow else sigmas
     settings = preset.settings[native.family][count > 1]
     exits = _for_each("exit_sigmas", recipe.exit_sigmas, settings.exit_sigmas, count)
     steps = _for_each("late_steps", recipe.late_steps, settings.late_steps, count)
@@ -91,23 +108,23 @@ def plan_cascade(
         sizes[1:], exits, (*exits[1:], None), steps, strict=True
     ):
         scale = math.sqrt(size.area / stages[-1].size.area)
-        entry = checked_entry(left_at, scale, gamma, exit_sigma)
+        entry = checked_entry(left_at, scale, gamma, exit_sigma, flow)
         if sigmas[0] <= entry:
             stages = [Stage(size, tuple(sigmas), attention_window=window)]
             continue
-        before = stages.pop()
+        before, growth = stages.pop(), math.sqrt(size.area / sizes[0].area)
         stages += [
             replace(
                 before,
-                sigmas=cut(before.sigmas, left_at),
+                sigmas=cut(before.sigmas, left_at, flow),
                 hands_over=True,
                 records_maps=map_weight > 0,
             ),
             Stage(
                 size,
-                late_sigmas(entry, step_count, preset.spacing, exit_sigma),
+                late_sigmas(entry, step_count, preset.spacing, exit_sigma, flow, native.shift),
                 index=before.index + 1,
-                guidance=BandGuidance(scale, cfg_high, follows_cfg=recipe.cfg_high is None),
+                guidance=BandGuidance(scale, cfg_high, recipe.cfg_high is None, growth),
                 map_weight=map_weight,
                 attention_window=window,
             ),
@@ -126,13 +143,16 @@ def stage_sizes(target: Size, native_side: int, stages: int | None = None) -> li
     return [_shrink(target, ratio ** (1 - i / count)) for i in range(count)] + [target]
 
 
-def checked_entry(left_at: float, scale: float, gamma: float, exit_sigma: float | None) -> float:
+def checked_entry(
+    left_at: float, scale: float, gamma: float, exit_sigma: float | None, flow: bool = False
+) -> float:
     """The entry level of a stage that runs down to `exit_sigma`, if it has room to."""
-    entry = entry_sigma(left_at, scale, gamma)
-    if entry >= TIMESTEP_SIGMAS[-1] / 2:
+    entry = entry_sigma(left_at, scale, gamma, flow)
+    if noise_ratio(entry, flow) >= TIMESTEP_SIGMAS[-1] / 2:
         raise ValueError(
             f"An exit sigma of {left_at:.3g} with gamma {gamma:g} starts the next stage at "
             f"{entry:.3g}, which erases the image. Lower the exit sigma or gamma."
+            + (" A flow model's sigmas run from 0 to 1." if flow else "")
         )
     if exit_sigma and exit_sigma > entry:
         raise ValueError(

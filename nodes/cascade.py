@@ -12,7 +12,8 @@ from comfy_extras.nodes_custom_sampler import Noise_RandomNoise
 from torch import Tensor
 
 from ..frecas_core import Recipe
-from ..frecas_core.recipe import MAX_STAGES, PRESETS, UPSCALE_METHODS
+from ..frecas_core.presets import PRESETS
+from ..frecas_core.recipe import MAX_STAGES, UPSCALE_METHODS
 from . import inputs
 from .host.cascade import sample_cascade
 from .host.sampling import Conditioning, Latent, cfg_guider, schedule
@@ -86,7 +87,7 @@ class FreCaSSamplerCustom(io.ComfyNode):
             description="FreCaS Sampler with your own noise, guider, sampler and sigmas.",
             inputs=[
                 io.Noise.Input("noise", tooltip="For the first stage. Its seed sets later ones."),
-                io.Guider.Input("guider", tooltip="Any guider of an SD1.x, SD2.x or SDXL model."),
+                io.Guider.Input("guider", tooltip="Any guider, such as CFGGuider or BasicGuider."),
                 io.Sampler.Input("sampler", tooltip="The solver of every stage."),
                 io.Sigmas.Input("sigmas", tooltip="A whole schedule for the model's own size."),
                 io.Latent.Input("latent_image", tooltip="Empty, or an image, at the final size."),
@@ -145,7 +146,8 @@ class FreCaSRecipe(io.ComfyNode):
                         "exit_sigmas",
                         default="",
                         tooltip="The noise level L at which a stage hands over; higher lets the "
-                        f"next one change more. {each.format('1.16, 0.57')}",
+                        "next one change more. A flow model's are below 1. "
+                        + each.format("1.16, 0.57"),
                     ),
                     io.String.Input(
                         "late_steps",
@@ -156,7 +158,12 @@ class FreCaSRecipe(io.ComfyNode):
                         "gamma", -1, -1, 8, "How much noise grows with size. Below 0: the preset's."
                     ),
                     inputs.number(
-                        "cfg_high", 0, 0, 200, "Guidance on new, fine detail (w_h). 0: follows cfg."
+                        "cfg_high",
+                        0,
+                        0,
+                        200,
+                        "Guidance on new, fine detail (w_h). 0: follows cfg. On Flux at cfg 1 it "
+                        "raises the embedded guidance: 1 not at all, 35 as usual.",
                     ),
                     inputs.number(
                         "map_weight",

@@ -11,10 +11,11 @@ from ..frecas_core import BandGuidance, Size, late_sigmas, transition
 from ..frecas_core.checks import check_range
 from ..frecas_core.levels import Spacing
 from ..frecas_core.plan import checked_entry
-from ..frecas_core.recipe import MAX_STEPS, PRESETS, UPSCALE_METHODS
+from ..frecas_core.presets import PRESETS
+from ..frecas_core.recipe import MAX_STEPS, UPSCALE_METHODS
 from . import inputs
 from .host.attention import window_attention
-from .host.families import native_of
+from .host.families import family_of, native_of, say_what_is_off
 from .host.guidance import guide_by_band
 from .host.hooks import copy_guider
 from .host.sampling import Conditioning, Latent, cfg_guider, fit_latent
@@ -25,7 +26,7 @@ CATEGORY = "FreCaS/stages by hand"
 
 
 def exit_level() -> io.Input:
-    return inputs.number("sigma", 0.572, 0.03, 10, "The noise level L at which the stage ended.")
+    return inputs.number("sigma", 0.572, 0.03, 10, "The stage's last sigma above 0, its level L.")
 
 
 class FreCaSTransition(io.ComfyNode):
@@ -93,13 +94,13 @@ class FreCaSTransition(io.ComfyNode):
         latent, codec = fit_latent(model, latent, "latent"), codec_of(vae)
         before = Size.of(latent["samples"])
         size = next_size(before, height // codec.cell, width // codec.cell)
-        exit_sigma = next_exit_sigma or None
-        entry = checked_entry(sigma, math.sqrt(size.area / before.area), gamma, exit_sigma)
-        sigmas = torch.tensor(late_sigmas(entry, steps, spacing, exit_sigma))
+        native, exit_sigma = native_of(model), next_exit_sigma or None
+        scale = math.sqrt(size.area / before.area)
+        entry = checked_entry(sigma, scale, gamma, exit_sigma, native.flow)
+        levels = late_sigmas(entry, steps, spacing, exit_sigma, native.flow, native.shift)
         clean = {**latent, "samples": transition(latent["samples"], size, codec, upscale_method)}
-        return io.NodeOutput(
-            clean, sigmas, {**clean, "samples": renoise(model, clean, entry, seed)}
-        )
+        noisy = {**clean, "samples": renoise(model, clean, entry, seed)}
+        return io.NodeOutput(clean, torch.tensor(levels), noisy)
 
 
 def next_size(before: Size, height: int, width: int) -> Size:
@@ -141,7 +142,7 @@ class FreCaSGuider(io.ComfyNode):
         check_range("scale", scale, 1)
         guidance = BandGuidance(scale, cfg_high, False) if cfg_high else BandGuidance(scale)
         guider = copy_guider(cfg_guider(model, positive, negative, cfg_low))
-        guide_by_band(guider.model_options, guidance)
+        guide_by_band(guider, guidance)
         return io.NodeOutput(guider)
 
 
@@ -188,12 +189,15 @@ class FreCaSAttentionReuse(io.ComfyNode):
         add_noise: bool = True,
         self_attention: str = "windowed",
     ) -> io.NodeOutput:
-        check_range("sigma", sigma, 0.03, 10)
-        check_range("weight", weight, 0, 1)
         native, latent = native_of(model), fit_latent(model, latent, "latent")
+        check_range("sigma", sigma, 0.03, 0.99 if native.flow else 10)
+        check_range("weight", weight, 0, 1)
+        if family_of(model.model) is None:
+            say_what_is_off(model)
+            return io.NodeOutput(model)
         if self_attention == "windowed":
             model = model.clone()
-            window_attention(model.model_options, native.pixels // native.cell)
+            window_attention(model.model_options, model.model, native.side())
         noisy = renoise(model, latent, sigma, seed=0) if add_noise else latent["samples"]
         maps = record_maps(model, positive, negative, noisy, sigma)
         return io.NodeOutput(with_maps(model, maps, weight))

@@ -5,11 +5,14 @@ from functools import partial
 from typing import Any
 
 from comfy.ldm.modules.attention import optimized_attention
+from comfy.model_base import BaseModel
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from torch import Tensor
 
 from ...frecas_core import Size, windowed_attention
-from .hooks import WINDOWS, Options, wrap
+from .families import family_of
+from .hooks import WINDOWS, Options, Wrapper, wrap
+from .joint import windowed_transformer
 
 Patch = Callable[[Tensor, Tensor, Tensor, Options], Tensor]
 
@@ -53,9 +56,15 @@ def call_patched(
     return executor(*inputs, {**options, "patches_replace": {**replaced, slot: patches}}, **kwargs)
 
 
-def window_attention(options: Options, side: int) -> None:
-    """Limit self-attention to windows of `side` latent cells."""
+def window_attention(options: Options, model: BaseModel, side: int) -> None:
+    """Limit self-attention to windows of `side` latent cells, if the family is known."""
+    if family := family_of(model):
+        layout = family.transformer
+        wrapper = windowed_transformer(layout, side) if layout else _windowed_unet(side)
+        wrap(options, WrappersMP.APPLY_MODEL, WINDOWS, wrapper)
 
+
+def _windowed_unet(side: int) -> Wrapper:
     def windowed(q: Tensor, k: Tensor, v: Tensor, block: Options) -> Tensor:
         grid = grid_of(block)
         if not q.shape[1] == k.shape[1] == grid.area:  # another patch has rearranged the tokens
@@ -67,4 +76,4 @@ def window_attention(options: Options, side: int) -> None:
     def apply_model(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
         return call_patched(executor, args, kwargs, "attn1", lambda occupant: occupant or windowed)
 
-    wrap(options, WrappersMP.APPLY_MODEL, WINDOWS, apply_model)
+    return apply_model

@@ -1,25 +1,21 @@
 """Runs the core's cascade on a ComfyUI guider: one `guider.sample` call for each stage."""
 
 import logging
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
-import comfy.sample
 import latent_preview
 from comfy.samplers import CFGGuider, Sampler
 from comfy.sd import VAE
 from comfy.utils import reshape_mask
 from torch import Tensor
 
-from ...frecas_core import Plan, Recipe, Size, Stage, Start, plan_cascade, run_cascade
-from .attention import window_attention
-from .conds import rescale
-from .families import native_of
-from .guidance import BandCfg, guide_by_band
-from .hooks import STAGE, before_each_run, copy_guider
-from .maps import MapExchange, PromptMaps
-from .sampling import Latent, fit_latent, sample, stage_seed
+from ...frecas_core import Codec, Plan, Recipe, Size, Stage, Start, plan_cascade, run_cascade
+from .families import native_of, say_what_is_off
+from .guidance import BandCfg
+from .maps import PromptMaps
+from .sampling import Latent, fit_latent, noise_for, sample, stage_seed
+from .stage_guider import stage_guider
 from .vae import check_vae, codec_of
 
 
@@ -47,11 +43,11 @@ def sample_cascade(
     samples, mask = latent["samples"], latent.get("noise_mask")
     plan = plan_cascade(Size.of(samples), native, sigmas.tolist(), recipe)
     logging.info("FreCaS: %s", plan)
+    say_what_is_off(model)
 
     def draw_noise(stage: Stage, like: Tensor) -> Tensor:
         if stage.index > 0:
-            seed = stage_seed(noise.seed, stage.index)
-            return comfy.sample.prepare_noise(like, seed, latent.get("batch_index"))
+            return noise_for({**latent, "samples": like}, stage_seed(noise.seed, stage.index))
         drawn = noise.generate_noise({**latent, "samples": like})
         if stage.hands_over and not drawn.any():
             raise ValueError(
@@ -60,9 +56,9 @@ def sample_cascade(
             )
         return drawn
 
-    run = CascadeRun(plan, guider, sampler, noise.seed, mask)
+    run = CascadeRun(plan, guider, sampler, codec_of(vae), noise.seed, mask)
     changing = None if mask is None else reshape_mask(mask, samples.shape)
-    result = run_cascade(plan, samples, run.sample_stage, codec_of(vae), draw_noise, changing)
+    result = run_cascade(plan, samples, run.sample_stage, run.codec, draw_noise, changing)
     return {**latent, "samples": result}, {**latent, "samples": run.prediction().to(result)}
 
 
@@ -71,6 +67,7 @@ class CascadeRun:
     plan: Plan
     guider: CFGGuider
     sampler: Sampler
+    codec: Codec
     seed: int
     mask: Tensor | None
     seen: dict[str, Tensor] = field(default_factory=dict)
@@ -80,10 +77,8 @@ class CascadeRun:
         self.preview = latent_preview.prepare_callback(model, self.plan.steps, self.seen)
 
     def sample_stage(self, stage: Stage, start: Start[PromptMaps]) -> tuple[Tensor, PromptMaps]:
-        guider = self.stage_guider(stage, start)
-        exchange = MapExchange(start.maps, stage.map_weight, _last_step_below(stage))
-        if stage.map_weight or stage.records_maps:
-            exchange.attach(guider.model_options)
+        target = self.plan.stages[-1].size
+        guider, exchange = stage_guider(self.guider, stage, start, target, self.codec)
         done = sum(earlier.steps for earlier in self.plan.stages[: stage.index])
 
         def report(step: int, x0: Tensor, x: Tensor, _: int) -> None:
@@ -96,30 +91,5 @@ class CascadeRun:
         # Some solvers end short of 0, or extrapolate to it; the prediction is clean for them all.
         return self.prediction().to(result) if stage.hands_over else result, exchange.recorded()
 
-    def stage_guider(self, stage: Stage, start: Start[PromptMaps]) -> CFGGuider:
-        guider = copy_guider(self.guider)
-        # An inpainting model is to see the user's masked image, not the previous stage's filling.
-        defaults = {}
-        if stage.index > 0 and start.source is not None and guider.model_patcher.model.concat_keys:
-            defaults["concat_latent_image"] = start.source
-        target = self.plan.stages[-1].size
-        before_each_run(
-            guider.model_options,
-            STAGE,
-            lambda run: run.edit_conds(lambda cond: defaults | rescale(cond, target, stage.size)),
-        )
-        if stage.guidance:
-            guide_by_band(guider.model_options, stage.guidance)
-        if stage.attention_window:
-            window_attention(guider.model_options, stage.attention_window)
-        return guider
-
     def prediction(self) -> Tensor:
         return self.guider.model_patcher.model.process_latent_out(self.seen["x0"].float())
-
-
-def _last_step_below(stage: Stage) -> float:
-    """Solvers differ in where and how often they call the model, so recording goes by level."""
-    if not stage.records_maps:
-        return 0
-    return stage.sigmas[-3] * 0.999 if stage.steps > 1 else math.inf

@@ -1,6 +1,7 @@
 """Reads and rescales the parts of ComfyUI's conditioning that have a place on the canvas."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from comfy.samplers import get_area_and_mult
@@ -19,7 +20,8 @@ def prompt_of(cond: Cond) -> Tensor:
 
 def area_of(cond: Cond, canvas: Size) -> Window:
     """The part of the canvas that a prepared cond's pass sees."""
-    height, width, y, x = cond.get("area") or (*canvas, 0, 0)
+    area = cond.get("area") or (*canvas, 0, 0)  # the sides and then the corner, frames first
+    (*_, height, width), (*_, y, x) = area[: len(area) // 2], area[len(area) // 2 :]
     return Window(y, x, min(height, canvas.height - y), min(width, canvas.width - x))
 
 
@@ -33,30 +35,42 @@ def weight_of(cond: Cond, canvas: Size, batch: int, device: torch.device) -> Ten
         "model_conds": {},
         "uuid": None,
     }
+    if "mask" in bare:
+        bare["mask"] = bare["mask"].flatten(0, -3)
+    if "area" in bare:
+        y, x, height, width = area_of(cond, canvas)
+        bare["area"] = (height, width, y, x)
     weight = torch.zeros(batch, 1, *canvas, device=device)
     crop(weight, area_of(cond, canvas)).copy_(get_area_and_mult(bare, weight, None).mult)
     return weight[:, 0]
 
 
-def weighted(cond: Cond, weight: Tensor) -> Cond:
-    return {**cond, "mask": weight, "strength": 1.0, "mask_strength": 1.0}
+def weighted(cond: Cond, weight: Tensor, ndim: int) -> Cond:
+    """`ndim` is the latent's."""
+    return {**cond, "mask": with_axes(weight, ndim - 1), "strength": 1.0, "mask_strength": 1.0}
 
 
-def share_out(conds: list[Cond], weight: Tensor) -> list[Cond]:
+def with_axes(planes: Tensor, ndim: int) -> Tensor:
+    """Axes of length 1 go before the last two. Some latents have one for frames."""
+    return planes.unflatten(-2, (*[1] * (ndim - planes.ndim), -1))
+
+
+def share_out(conds: list[Cond], weight: Tensor, ndim: int) -> list[Cond]:
     """Conds that count `weight` together, in their own proportions. Idle ones are dropped."""
     placed = [cond for cond in conds if "default" not in cond]
     fillers = [{k: v for k, v in c.items() if k != "default"} for c in conds if "default" in c]
     shares = [weight_of(cond, Size.of(weight), len(weight), weight.device) for cond in placed]
     shares += [background_weight(weight, shares)] * len(fillers)
     scale = weight / sum(shares, torch.zeros_like(weight)).clamp(min=1e-12)
-    masks = (share * scale for share in shares)
-    return [
-        weighted(c, mask) for c, mask in zip(placed + fillers, masks, strict=True) if mask.any()
-    ]
+    pairs = zip(placed + fillers, (share * scale for share in shares), strict=True)
+    return [weighted(cond, mask, ndim) for cond, mask in pairs if mask.any()]
 
 
-def rescale(cond: Cond, target: Size, stage: Size) -> Cond:
-    """Refit what is measured on the target's canvas. ComfyUI refits masks, hints and fractions."""
+def rescale(cond: Cond, target: Size, stage: Size, shrunk: Callable[[Tensor], Tensor]) -> Cond:
+    """Refit what is measured on the target's canvas. ComfyUI refits masks, hints and fractions.
+
+    `shrunk` brings a latent to the stage's size.
+    """
     if stage == target:
         return cond
 
@@ -71,6 +85,8 @@ def rescale(cond: Cond, target: Size, stage: Size) -> Cond:
     if "gligen" in cond and cond["gligen"][0] == "position":
         kind, network, boxes = cond["gligen"]
         cond["gligen"] = (kind, network, [(text, *box(*place)) for text, *place in boxes])
+    if references := cond.get("reference_latents"):
+        cond["reference_latents"] = [shrunk(r) if Size.of(r) == target else r for r in references]
     for key, new, old in zip(("target_height", "target_width"), stage, target, strict=True):
         if key in cond:
             cond[key] = round(cond[key] * new / old)

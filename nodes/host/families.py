@@ -1,9 +1,11 @@
 """The table of model families."""
 
+import logging
 from typing import NamedTuple
 
+import comfy.latent_formats
 import comfy.model_sampling
-from comfy import supported_models
+from comfy.model_base import BaseModel
 from comfy.model_patcher import ModelPatcher
 
 from ...frecas_core import Native
@@ -11,34 +13,80 @@ from ...frecas_core import Native
 NATIVE_SIZE_OPTION = "frecas_native_size"  # a loader may set this model option, in pixels
 
 
+class Transformer(NamedTuple):
+    """How a family lays out its tokens: the text, then the image, then any references."""
+
+    patch: int  # cells along a token
+    rope: str | None  # the layer that turns positions into rotations
+    centred: bool = False  # positions count from the image's centre, and the text's from its edge
+    multiple: int = 1  # the image is padded to a multiple of this many tokens
+    references_last: bool = True
+
+
 class Family(NamedTuple):
-    config: type
-    presets: str
     native_pixels: int
-    native_pixels_v: int  # of its v-prediction checkpoints
-    cell: int
+    transformer: Transformer | None = None  # None for a UNet
+    shift: float = 3  # of its schedule at native size, under flow sampling
+    presets: str = "sdxl"  # under any other
+    native_pixels_v: int | None = None  # of its v-prediction checkpoints, if they differ
 
 
-FAMILIES = (
-    Family(supported_models.SD15, "sd", 512, 512, 8),
-    Family(supported_models.SD20, "sd", 512, 768, 8),
-    Family(supported_models.SDXL, "sdxl", 1024, 1024, 8),
-    Family(supported_models.SDXLRefiner, "sdxl", 1024, 1024, 8),
-)
-# These derive from SD20's class, but do not draw images from a prompt.
-LOOKALIKES = (supported_models.SD_X4Upscaler, supported_models.LotusD)
+# By the name of ComfyUI's config class, which a host may lack. Subclasses share their parent's row.
+FAMILIES = {
+    "SD15": Family(512, presets="sd"),
+    "SD20": Family(512, presets="sd", native_pixels_v=768),
+    "SDXL": Family(1024),
+    "SDXLRefiner": Family(1024),
+    "SD3": Family(1024, Transformer(2, None)),
+    "Flux": Family(1024, Transformer(2, "pe_embedder"), shift=3.16),
+    "FluxSchnell": Family(1024, Transformer(2, "pe_embedder"), shift=1),
+    "Flux2": Family(1024, Transformer(1, "pe_embedder"), shift=7.54),
+    "QwenImage": Family(1328, Transformer(2, "pe_embedder", centred=True), shift=3.16),
+    "ZImage": Family(1024, Transformer(2, "rope_embedder", multiple=32, references_last=False)),
+    "ZImagePixelSpace": None,
+    "WAN21_T2V": Family(960, Transformer(2, "rope_embedder"), shift=8),
+}
+NOT_FOR_IMAGES = {
+    *("SD_X4Upscaler", "LotusD", "Stable_Zero123", "SVD_img2vid", "Stable_Cascade_C", "ACEStep"),
+}
+# The pixels along a cell, for hosts whose latent formats do not say.
+CELLS = {"Flux2": 16, "Wan22": 16, "HunyuanVideo15": 16}
+CELLS |= {"HunyuanImage21": 32, "LTXV": 32, "ChromaRadiance": 1}
+
+
+def family_of(model: BaseModel) -> Family | None:
+    """None for a model that is not in the table."""
+    lineage = [kind.__name__ for kind in type(model.model_config).__mro__]
+    if NOT_FOR_IMAGES.intersection(lineage) or model.latent_format.latent_dimensions < 2:
+        raise ValueError(
+            f"model is {lineage[0]}, a family that is not supported: it does not draw still images "
+            "from a prompt in its VAE's latent space. Connect one that does, such as SDXL or Flux."
+        )
+    return next((FAMILIES[name] for name in lineage if name in FAMILIES), None)
 
 
 def native_of(model: ModelPatcher) -> Native:
-    config = model.model.model_config
-    sampling = model.get_model_object("model_sampling")
-    family = next((row for row in FAMILIES if isinstance(config, row.config)), None)
-    is_flow = isinstance(sampling, comfy.model_sampling.CONST)
-    if family is None or is_flow or isinstance(config, LOOKALIKES):
-        raise ValueError(
-            f"model is {type(config).__name__}{' with flow sampling' if is_flow else ''}, a family "
-            "that is not supported. Connect an SD1.x, SD2.x or SDXL model (eps or v-prediction)."
-        )
+    """Its pixels are 0 if they are not known."""
+    sampling, space = map(model.get_model_object, ("model_sampling", "latent_format"))
+    like_sd = isinstance(space, comfy.latent_formats.SD15)
+    family = family_of(model.model) or Family(0, presets="sd" if like_sd else "sdxl")
+    flow = isinstance(sampling, comfy.model_sampling.CONST)
     predicts_v = isinstance(sampling, comfy.model_sampling.V_PREDICTION)
-    pixels = family.native_pixels_v if predicts_v else family.native_pixels
-    return Native(family.presets, model.model_options.get(NATIVE_SIZE_OPTION, pixels), family.cell)
+    pixels = (predicts_v and family.native_pixels_v) or family.native_pixels
+    table = model.model.model_config.unet_config.get("pos_embed_max_size")
+    return Native(
+        "flow" if flow else family.presets,
+        model.model_options.get(NATIVE_SIZE_OPTION, pixels),
+        getattr(space, "spacial_downscale_ratio", CELLS.get(type(space).__name__, 8)),
+        family.shift,
+        table * family.transformer.patch if table and family.transformer else None,
+    )
+
+
+def say_what_is_off(model: ModelPatcher) -> None:
+    if family_of(model.model) is None:
+        logging.warning(
+            "FreCaS: %s is not a family whose attention is known, so map reuse and windowed "
+            "attention are off. Stages, FA-CFG and tiles work as usual.",
+            type(model.model.model_config).__name__,
+        )

@@ -3,20 +3,37 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from comfy.patcher_extension import WrapperExecutor, WrappersMP
+from comfy.samplers import CFGGuider
 from torch import Tensor
 
 from ...frecas_core import BandGuidance
-from .hooks import Options
+from .hooks import STAGE, wrap
 
 CfgFunction = Callable[[dict[str, Any]], Tensor]
 
 
-def guide_by_band(options: Options, guidance: BandGuidance) -> None:
+def guide_by_band(guider: CFGGuider, guidance: BandGuidance) -> None:
+    """For a guider with options of its own. A distilled model at cfg 1 keeps to its one pass."""
+    options = guider.model_options
+    embeds = guider.model_patcher.model.model_config.unet_config.get("guidance_embed")
+    if embeds and getattr(guider, "cfg1", guider.cfg) == 1:  # a dual guider has cfg1 and cfg2
+        wrap(
+            options, WrappersMP.APPLY_MODEL, STAGE, partial(_raise_embedded, guidance.embedded_gain)
+        )
+        guidance = BandGuidance(guidance.scale)
     options["sampler_cfg_function"] = BandCfg(guidance, options.get("sampler_cfg_function"))
     if guidance.high_weight(1) != 1:
         options["disable_cfg1_optimization"] = True
+
+
+def _raise_embedded(gain: float, executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
+    if "guidance" in kwargs:
+        kwargs["guidance"] = kwargs["guidance"] * gain
+    return executor(*args, **kwargs)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,14 @@ from .control import chain
 from .hooks import REGIONS, Cond, Options
 from .sampling import Conditioning
 
-INHERITED = ("concat_latent_image", "concat_mask")  # the image that an inpainting model works on
+# The images that an inpainting or edit model works on, and a distilled model's guidance.
+INHERITED = (
+    "concat_latent_image",
+    "concat_mask",
+    "reference_latents",
+    "reference_latents_method",
+    "guidance",
+)
 
 
 class Region(NamedTuple):

@@ -11,7 +11,7 @@ from comfy.utils import repeat_to_batch_size
 from torch import Tensor
 
 from ...frecas_core import Window, background_weight, bounds, core_of, fit_mask, fuse
-from .conds import is_active, share_out
+from .conds import is_active, share_out, with_axes
 from .hooks import REGIONS, Cond, Options, Run, Sides, patched, wrap
 from .region_conds import Region, add_region_conds, ready_for_hooks
 from .tiles import FOCUS, allow_focus
@@ -55,9 +55,11 @@ class RegionRun:
     def __init__(self, run: Run, regions: tuple[Region, ...], bootstrap: Bootstrap) -> None:
         model = run.guider.model_patcher
         self.run, self.centred = run, bootstrap.centred
+        self.ndim = len(run.shape)
         self.sampling = model.get_model_object("model_sampling")
         self.bootstrap_above = self.sampling.percent_to_sigma(bootstrap.share)
-        self.colours = model.model.process_latent_in(bootstrap.colours).to(run.device)
+        colours = with_axes(bootstrap.colours, self.ndim)
+        self.colours = model.model.process_latent_in(colours).to(run.device)
         self.weights = [
             repeat_to_batch_size(fit_mask(mask, run.canvas), run.batch).to(run.device) * weight
             for _, _, mask, weight in regions
@@ -104,9 +106,9 @@ class RegionRun:
         if key not in self.known_layers:
             # A region counts only while, and where, its own prompt does.
             weights = {
-                index: torch.stack([cond["mask"] for cond in placed]).sum(0)
+                index: torch.stack([cond["mask"] for cond in placed]).sum(0).view_as(weight)
                 for index, weight in enumerate(self.weights)
-                if (placed := share_out(_of_region(positive, index), weight))
+                if (placed := share_out(_of_region(positive, index), weight, self.ndim))
             }
             self.known_layers[key] = (self.apart if bootstraps else self.together)(conds, weights)
         return self.known_layers[key]
@@ -120,7 +122,9 @@ class RegionRun:
             rest = sum((weights[index] for index in weights if index not in own), rest)
             parts = [(None, rest), *own.items()]
             return [
-                c for index, weight in parts for c in share_out(_of_region(side, index), weight)
+                cond
+                for index, weight in parts
+                for cond in share_out(_of_region(side, index), weight, self.ndim)
             ]
 
         return [Layer([side and placed(side) for side in conds], 1.0)]
@@ -132,14 +136,14 @@ class RegionRun:
         parts = [(None, background_weight(self.weights[0], list(hard.values()))), *hard.items()]
 
         def placed(side: list[Cond], index: int | None, weight: Tensor) -> list[Cond]:
-            chosen = share_out(_of_region(side, index) or _of_region(side, None), weight)
+            chosen = share_out(_of_region(side, index) or _of_region(side, None), weight, self.ndim)
             return [{**cond, "uuid": uuid.uuid5(cond["uuid"], str(index))} for cond in chosen]
 
         return [
             Layer(
                 [side and placed(side, index, weight) for side in conds],
-                weight[:, None],
-                None if index is None else cores[index][:, None],
+                with_axes(weight, self.ndim),
+                None if index is None else with_axes(cores[index], self.ndim),
                 bounds(cores[index].any(0)) if self.centred and index is not None else None,
             )
             for index, weight in parts

@@ -1,6 +1,7 @@
 """The parts of a KSampler run that every sampler node of the pack shares."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -39,13 +40,29 @@ def fit_latent(model: ModelPatcher, latent: Latent, name: str) -> Latent:
     fix = comfy.sample.fix_empty_latent_channels
     ratios = {key: latent.pop(key, None) for key in list(inspect.signature(fix).parameters)[2:]}
     samples = latent["samples"] = fix(model, latent["samples"], **ratios)
-    channels = model.get_model_object("latent_format").latent_channels
-    if samples.is_nested or samples.ndim != 4 or samples.shape[1] != channels:
+    check_still(name, samples.shape, samples.is_nested or latent.get("type") == "audio")
+    space = model.get_model_object("latent_format")
+    if (samples.ndim - 2, samples.shape[1]) != (space.latent_dimensions, space.latent_channels):
         raise ValueError(
             f"{name} has the shape {tuple(samples.shape)}, but the model works on still images of "
-            f"{channels} channels. Use Empty Latent Image, or encode with the model's own VAE."
+            f"{space.latent_channels} channels. Use Empty Latent Image, or encode with the model's "
+            "own VAE."
         )
+    if samples.ndim == 5 and (mask := latent.get("noise_mask")) is not None:
+        latent["noise_mask"] = mask.reshape(-1, 1, 1, *mask.shape[-2:])  # images, not frames
     return latent
+
+
+def check_still(name: str, shape: torch.Size, has_sound: bool = False) -> None:
+    if has_sound or len(shape) < 4 or math.prod(shape[2:-2]) > 1:
+        raise ValueError(
+            f"{name} has the shape {tuple(shape)}, which is video or audio. These nodes make still "
+            "images: give a length of 1, encode one image at a time, or use KSampler."
+        )
+
+
+def noise_for(latent: Latent, seed: int) -> Tensor:
+    return comfy.sample.prepare_noise(latent["samples"], seed, latent.get("batch_index"))
 
 
 def stage_seed(seed: int, index: int) -> int:

@@ -2,19 +2,14 @@
 
 import math
 
-import comfy.sample
 import comfy.samplers
 import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
 from .hooks import MAPS, Run, patched
-from .maps import MapExchange, PromptMaps
-from .sampling import Conditioning, Latent, cfg_guider, sample
-
-
-def noise_for(latent: Latent, seed: int) -> Tensor:
-    return comfy.sample.prepare_noise(latent["samples"], seed, latent.get("batch_index"))
+from .maps import MapExchange, PromptMaps, maps_of
+from .sampling import Conditioning, Latent, cfg_guider, noise_for, sample
 
 
 def renoise(model: ModelPatcher, latent: Latent, sigma: float, seed: int) -> Tensor:
@@ -30,7 +25,7 @@ def record_maps(
 ) -> PromptMaps:
     """The maps of one prediction for `noisy`, kept on the CPU since ComfyUI caches them."""
     exchange = MapExchange(None, 0, record_below=math.inf)
-    recording = patched(model, MAPS, lambda run: exchange.attach(run.guider.model_options))
+    recording = patched(model, MAPS, lambda run: exchange.attach(run.guider))
     guider = cfg_guider(recording, positive, negative, cfg=2)  # any cfg but 1
     euler = comfy.samplers.sampler_object("euler")
     sample(guider, euler, (sigma, 0.0), noisy, torch.zeros_like(noisy), seed=0)
@@ -46,11 +41,12 @@ def with_maps(model: ModelPatcher, maps: PromptMaps, weight: float) -> ModelPatc
                 f"FreCaS Attention Reuse has maps for {batch} images, but the sampler has "
                 f"{run.batch}. Give both the same batch."
             )
-        if not any(c.get("cross_attn") in maps for c in run.conds):
+        prompts = (cond["cross_attn"] for cond in run.conds if "cross_attn" in cond)
+        if all(maps_of(maps, prompt) is None for prompt in prompts):
             raise ValueError(
                 "FreCaS Attention Reuse has no map for any of the sampler's prompts. "
                 "Connect the same positive and negative to both."
             )
-        MapExchange(maps, weight).attach(run.guider.model_options)
+        MapExchange(maps, weight).attach(run.guider)
 
     return patched(model, MAPS, prepare)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-import torch
-from comfy.conds import CONDNoiseShape, CONDRegular
+from comfy.conds import CONDList, CONDRegular
 from torch import Tensor
 
 from ...frecas_core import Size, Window, bounds, crop
 from .conds import PLACING, weight_of, weighted
 from .control import HintCropper, links_of, stack_crops
+from .control_patches import crop_control_patches, stranded_patches
 from .hooks import Cond, Run, Sides
 
 LEAST_AREA = 8  # cells; ComfyUI's own least side for an area that it takes from a mask
@@ -25,9 +25,11 @@ class Footprint(NamedTuple):
 class CondCropper:
     """Crops prepared conds, for one run."""
 
-    def __init__(self, canvas: Size, batch: int, device: torch.device) -> None:
-        self.canvas, self.batch, self.device = canvas, batch, device
-        self.hints = HintCropper(canvas, batch)
+    def __init__(self, run: Run) -> None:
+        self.canvas, self.batch, self.device = run.canvas, run.batch, run.device
+        self.ndim = len(run.shape)
+        self.hints = HintCropper(run.canvas, run.batch)
+        crop_control_patches(run)
         self.footprints: dict[tuple[Any, ...], Footprint] = {}
 
     def footprint(self, cond: Cond) -> Footprint | None:
@@ -64,7 +66,7 @@ class CondCropper:
         def cropped(cond: Cond, seen: Window) -> Cond:
             cond = {**cond, "uuid": uuid.uuid5(cond["uuid"], repr(windows))}
             if footprint := self.footprint(cond):
-                cond = weighted(cond, stack_crops(footprint.weight, windows, self.batch))
+                cond = weighted(cond, stack_crops(footprint.weight, windows, self.batch), self.ndim)
             if "area" in cond:
                 cond["area"] = (seen.height, seen.width, seen.y, seen.x)
             if cond.get("control") is not None:
@@ -79,8 +81,19 @@ class CondCropper:
         ]
 
     def crop_input(self, given: CONDRegular, windows: Sequence[Window]) -> CONDRegular:
-        if isinstance(given, CONDNoiseShape):
+        """Images of the canvas's size are cropped. Every tile sees other references whole."""
+
+        def on_canvas(value: Any) -> bool:
+            is_image = isinstance(value, Tensor) and value.ndim == self.ndim
+            return is_image and Size.of(value) == self.canvas
+
+        if on_canvas(given.cond):
             return type(given)(stack_crops(given.cond, windows, self.batch))
+        if isinstance(given, CONDList):
+            items = given.process_cond(self.batch).cond
+            return CONDList(
+                [stack_crops(one, windows, self.batch) if on_canvas(one) else one for one in items]
+            )
         if isinstance(given.cond, Tensor) and self.batch % len(given.cond):
             return given.process_cond(self.batch)  # or repeating it would put tiles out of step
         return given
@@ -108,6 +121,7 @@ def stranded_in(run: Run) -> list[str]:
         "Advanced-ControlNet's mask": any(
             getattr(control, "mask_cond_hint_original", None) is not None for control in controls
         ),
+        "A style model's attn_bias": any("attention_mask_img_shape" in cond for cond in conds),
         "SelfAttentionGuidance": any("SelfAttentionGuidance" in repr(hook) for hook in after_cfg),
     }
-    return [name for name, found in stranded.items() if found]
+    return [name for name, found in stranded.items() if found] + stranded_patches(options)

@@ -60,7 +60,7 @@ class TiledRun:
         self.canvas, self.batch = run.canvas, run.batch
         self.tile_shape = [*run.shape[:-2], *tiling.tile_on(run.canvas)]
         self.weight = tiling.weight(run.canvas).to(run.device)
-        self.conds = CondCropper(run.canvas, run.batch, run.device)
+        self.conds = CondCropper(run)
         # A step cache replays each tile's earlier change, so there the tiles must stay put.
         cached = "easycache" in run.guider.model_options["transformer_options"]
         self.seed = None if cached else run.seed

@@ -7,7 +7,13 @@ from comfy.model_sampling import ModelSamplingDiscrete
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frecas.frecas_core.levels import TIMESTEP_SIGMAS, cut, entry_sigma, late_sigmas
+from frecas.frecas_core.levels import (
+    TIMESTEP_SIGMAS,
+    at_native_shift,
+    cut,
+    entry_sigma,
+    late_sigmas,
+)
 
 levels = st.floats(0.03, 7)
 
@@ -51,3 +57,43 @@ def test_timestep_spacing_is_even_in_timesteps():
         TIMESTEP_SIGMAS.index(s) for s in late_sigmas(TIMESTEP_SIGMAS[400], 4, "timesteps")[:-1]
     ]
     assert timesteps == [400, 300, 200, 100]
+
+
+flow_levels = st.floats(0.03, 0.85)
+
+
+@given(flow_levels, st.floats(1, 4), st.floats(0, 4))
+def test_a_flow_entry_divides_the_snr(exit_sigma, scale, gamma):
+    snr_l, snr_f = (
+        ((1 - sigma) / sigma) ** 2
+        for sigma in (exit_sigma, entry_sigma(exit_sigma, scale, gamma, flow=True))
+    )
+    assert snr_f == pytest.approx(snr_l / scale**gamma)
+
+
+@given(flow_levels, st.integers(2, 50), st.sampled_from(["karras", "timesteps"]), st.booleans())
+def test_a_flow_stage_has_its_steps(entry, steps, spacing, hands_over):
+    sigmas = late_sigmas(entry, steps, spacing, entry / 2 if hands_over else None, True, shift=3)
+    assert (sigmas[0], len(sigmas), sigmas[-1]) == (entry, steps + 1, 0)
+    assert all(a > b for a, b in pairwise(sigmas))
+    assert sigmas[-2] == entry / 2 or not hands_over
+
+
+def test_flow_timesteps_are_even_before_the_shift():
+    sigmas = late_sigmas(0.75, 2, "timesteps", flow=True, shift=3)
+    assert sigmas == pytest.approx((0.75, 0.5, 0))
+
+
+@pytest.mark.parametrize(
+    ("sigmas", "expected"),
+    [
+        ((1, 0.75, 0.5, 0.25, 0), None),
+        ((1, 0.97, 0.91, 0.77, 0), None),
+        ((0.99, 0.98, 0.96, 0.9, 0), None),
+        ((1, 0.99, 0.96, 0.89, 0), (1, 0.9, 0.75, 0.5, 0)),
+        ((1, 1, 1, 1, 0), (1, 0.9, 0.75, 0.5, 0)),
+        ((1, 0.16, 0.01, 0.0003, 0), (1, 0.9, 0.75, 0.5, 0)),
+    ],
+)
+def test_only_a_whole_schedule_that_cannot_suit_native_size_is_respaced(sigmas, expected):
+    assert at_native_shift(sigmas, 3) == pytest.approx(expected or sigmas)

@@ -6,10 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from frecas.frecas_core import Native, Recipe, Size, plan_cascade
-from frecas.frecas_core.levels import TIMESTEP_SIGMAS
+from frecas.frecas_core.levels import TIMESTEP_SIGMAS, shifted
 
 SD, SDXL = Native("sd", 512, 8), Native("sdxl", 1024, 8)
 EVERY_TIMESTEP = [*reversed(TIMESTEP_SIGMAS), 0]
+FLOW = Native("flow", 1024, 8, shift=3)
+EULER_20 = [shifted(step / 20, 3) for step in range(20, -1, -1)]
 DDIM_50 = [*TIMESTEP_SIGMAS[981::-20], 0]
 
 
@@ -110,3 +112,15 @@ def test_overrides_win():
 def test_a_bad_recipe_is_named(overrides, named):
     with pytest.raises(ValueError, match=named):
         plan_cascade(Size(512, 512), SDXL, DDIM_50, Recipe(**overrides))
+
+
+def test_the_paper_preset_for_flow_is_the_authors_for_sd3():
+    first, last = plan_cascade(Size(256, 256), FLOW, EULER_20, Recipe("paper")).stages
+    assert (first.steps, last.steps, last.map_weight) == (20, 8, 0.5)
+    assert (first.sigmas[-2], last.sigmas[0]) == pytest.approx((0.136, 0.183), abs=6e-4)
+
+
+@pytest.mark.parametrize("exit_sigma", [0.9, 1, 1.16])
+def test_a_flow_exit_near_or_past_1_is_named(exit_sigma):
+    with pytest.raises(ValueError, match="sigmas run from 0 to 1"):
+        plan_cascade(Size(256, 256), FLOW, EULER_20, Recipe(exit_sigmas=(exit_sigma,)))

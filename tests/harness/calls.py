@@ -3,14 +3,14 @@
 import nodes
 import torch
 from comfy_api.latest import io
-from comfy_extras import nodes_custom_sampler, nodes_model_advanced, nodes_pag
+from comfy_extras import nodes_custom_sampler, nodes_model_advanced, nodes_model_patch, nodes_pag
 
 from frecas.nodes import NODES
 
 from .loader import RandomModelLoader
 
 CLASSES = nodes.NODE_CLASS_MAPPINGS | {node.__name__: node for node in [*NODES, RandomModelLoader]}
-for module in (nodes_custom_sampler, nodes_model_advanced, nodes_pag):
+for module in (nodes_custom_sampler, nodes_model_advanced, nodes_model_patch, nodes_pag):
     CLASSES |= {
         name: value for name, value in vars(module).items() if hasattr(value, "INPUT_TYPES")
     }

@@ -82,7 +82,7 @@ def randomise(network, seed=0):
         if weight.ndim > 1:
             weight.copy_(torch.randn(weight.shape, generator=generator) * weight[0].numel() ** -0.5)
         else:
-            weight.fill_(name.endswith("weight"))
+            weight.fill_(name.endswith(("weight", "scale")))
     return network
 
 
@@ -94,6 +94,10 @@ def build_model(family, native_size=None, dtype=torch.float32, device=None, **ch
     model = randomise(model_class(config, prediction, device=device))
     if config.inpaint_model():
         model.set_inpaint()
+    return patcher_of(model, native_size)
+
+
+def patcher_of(model, native_size=None):
     patcher = ModelPatcher(model, comfy.model_management.get_torch_device(), torch.device("cpu"))
     if native_size:
         patcher.model_options["frecas_native_size"] = native_size
@@ -106,7 +110,8 @@ def tiny_model(family="SD1.5", **changes):
 
 
 def build_vae(dtype=None, **changes):
-    params = {"embed_dim": 4, "ddconfig": TRUE_VAE | changes}
+    shape = TRUE_VAE | changes
+    params = {"embed_dim": shape["z_channels"], "ddconfig": shape}
     weights = randomise(AutoencoderKL(**params)).state_dict()
     return comfy.sd.VAE(weights, config={"params": params}, dtype=dtype)
 

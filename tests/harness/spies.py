@@ -15,6 +15,8 @@ class NetworkCall(NamedTuple):
     control: dict | None
     concat: torch.Tensor | None
     adm: torch.Tensor | None
+    guidance: float
+    references: tuple[tuple[int, int], ...]
 
     @property
     def size(self):
@@ -27,7 +29,10 @@ def watch(model):
 
     def note(executor, x, t, concat, context, control, options, **kwargs):
         hints = control and {part: list(control[part]) for part in control}  # the UNet pops them
-        calls.append(NetworkCall(x.clone(), float(t[0]), context, hints, concat, kwargs.get("y")))
+        guidance = float(kwargs.get("guidance", [0])[0])
+        references = tuple(tuple(one.shape[-2:]) for one in kwargs.get("ref_latents", ()))
+        given = (context, hints, concat, kwargs.get("y"), guidance, references)
+        calls.append(NetworkCall(x.clone(), float(t[0]), *given))
         return executor(x, t, concat, context, control, options, **kwargs)
 
     model.add_wrapper_with_key(WrappersMP.APPLY_MODEL, "watch", note)

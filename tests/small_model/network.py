@@ -1,16 +1,23 @@
-"""The small model's architecture: ComfyUI's own UNet, and a word table as its text encoder."""
+"""The small models: ComfyUI's own UNet and Flux, each with a word table as its text encoder."""
 
 import re
 from pathlib import Path
 
+import comfy.latent_formats
+import comfy.model_base
 import comfy.sd
+import comfy.supported_models
 import torch
+from comfy.ldm.flux.model import FluxParams
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 from .scenes import COLOURS, GROUNDS, SHAPES
 
-WEIGHTS = Path(__file__).with_name("weights.safetensors")
+WEIGHTS = {
+    "unet": Path(__file__).with_name("weights.safetensors"),
+    "flux": Path(__file__).with_name("flux.safetensors"),
+}
 WORDS = ("<pad>", "<start>", *COLOURS, *SHAPES, *GROUNDS)
 CHUNK = 8  # tokens; longer prompts take several chunks, as CLIP's do
 
@@ -31,6 +38,39 @@ UNET = {
     "use_linear_in_transformer": True,
     "legacy": False,
 }
+FLUX = {
+    "image_model": "flux",
+    "in_channels": 4,
+    "out_channels": 4,
+    "patch_size": 2,
+    "hidden_size": 128,
+    "mlp_ratio": 3,
+    "num_heads": 4,
+    "depth": 2,
+    "depth_single_blocks": 4,
+    "axes_dim": [4, 14, 14],
+    "theta": 100,
+    "qkv_bias": True,
+    "guidance_embed": True,
+    "context_in_dim": UNET["context_dim"],
+    "vec_in_dim": None,
+}
+
+
+def build_unet(dtype: torch.dtype = torch.float32) -> comfy.model_base.BaseModel:
+    config = comfy.supported_models.SD15(UNET)
+    config.unet_config.update(UNET)
+    config.set_inference_dtype(dtype, None)
+    return comfy.model_base.BaseModel(config, comfy.model_base.ModelType.V_PREDICTION)
+
+
+def build_flux(dtype: torch.dtype = torch.float32) -> comfy.model_base.BaseModel:
+    """It works in the UNet's latent space."""
+    newer = "txt_ids_dims" in FluxParams.__annotations__
+    config = comfy.supported_models.Flux(FLUX | ({"txt_ids_dims": []} if newer else {}))
+    config.latent_format = comfy.latent_formats.SD15()
+    config.set_inference_dtype(dtype, None)
+    return config.get_model({})
 
 
 def load_vae(

@@ -1,0 +1,57 @@
+"""The settings that a recipe does not give, by preset and model family."""
+
+from typing import NamedTuple
+
+from .levels import TIMESTEP_SIGMAS, Spacing, shifted
+
+
+class Settings(NamedTuple):
+    """Lists have one value for each transition, and their first repeats in longer cascades."""
+
+    exit_sigmas: tuple[float, ...]
+    late_steps: tuple[int, ...]
+    gamma: float
+    cfg_high: float  # w_h when cfg is 7.5
+    map_weight: float
+
+
+class Preset(NamedTuple):
+    spacing: Spacing
+    windowed: bool
+    settings: dict[str, tuple[Settings, Settings]]  # by family: one transition, then more
+
+
+_T100, _T200, _T400 = (TIMESTEP_SIGMAS[timestep] for timestep in (100, 200, 400))
+_PAPER_SD3 = Settings((shifted(0.05, 3),), (8,), 1, 35, 0.5)
+
+PRESETS = {
+    "fast": Preset(
+        spacing="karras",
+        windowed=True,
+        settings={
+            **dict.fromkeys(
+                ("sd", "sdxl"),
+                (
+                    Settings((_T200,), (6,), 1.5, 35, 0.6),
+                    Settings((_T400, _T200), (4, 5), 1.5, 35, 0.6),
+                ),
+            ),
+            "flow": (
+                Settings((0.43,), (6,), 2, 35, 0.5),
+                Settings((0.43, 0.43), (4, 6), 2, 35, 0.5),
+            ),
+        },
+    ),
+    "paper": Preset(
+        spacing="timesteps",
+        windowed=False,
+        settings={
+            "sd": (Settings((_T100,), (10,), 3, 45, 0.6), Settings((_T200,), (10,), 3, 35, 0.4)),
+            "sdxl": (
+                Settings((_T200,), (10,), 1.5, 35, 0.6),
+                Settings((_T400, _T200), (5, 15), 2, 35, 0.6),
+            ),
+            "flow": (_PAPER_SD3, _PAPER_SD3),
+        },
+    ),
+}
