@@ -2,6 +2,8 @@
 
 from typing import Any
 
+WEB_DIRECTORY = "web"
+
 
 def comfy_entrypoint() -> Any:
     from .nodes import FreCaSExtension  # not at the top, where it would break pytest's collection

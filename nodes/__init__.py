@@ -2,8 +2,14 @@
 
 from comfy_api.latest import ComfyExtension, io
 
+from .aliases import searchable
 from .cascade import FreCaSRecipe, FreCaSSampler, FreCaSSamplerCustom
-from .regions import MultiDiffusionApplyRegions, MultiDiffusionRegion, MultiDiffusionRegionSampler
+from .regions import (
+    MultiDiffusionApplyRegions,
+    MultiDiffusionRegion,
+    MultiDiffusionRegionEditor,
+    MultiDiffusionRegionSampler,
+)
 from .stages import FreCaSAttentionReuse, FreCaSGuider, FreCaSTransition
 from .tiles import MultiDiffusionDecode, MultiDiffusionTiledSampler, MultiDiffusionTiles
 
@@ -17,6 +23,7 @@ NODES = [
     MultiDiffusionTiles,
     MultiDiffusionTiledSampler,
     MultiDiffusionRegion,
+    MultiDiffusionRegionEditor,
     MultiDiffusionApplyRegions,
     MultiDiffusionRegionSampler,
     MultiDiffusionDecode,
@@ -25,4 +32,4 @@ NODES = [
 
 class FreCaSExtension(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        return NODES
+        return list(map(searchable, NODES))

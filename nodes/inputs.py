@@ -15,7 +15,7 @@ def optional(*widgets: io.Input) -> list[io.Input]:
     return list(widgets)
 
 
-def model(tooltip: str = "An SD1.x, SD2.x or SDXL model, with any LoRA or patch.") -> io.Input:
+def model(tooltip: str = "An image model, with any LoRA or patch.") -> io.Input:
     return io.Model.Input("model", tooltip=tooltip)
 
 
@@ -55,7 +55,7 @@ def ksampler(
         model(),
         seed(),
         io.Int.Input("steps", default=20, min=1, max=10000, tooltip=steps),
-        number("cfg", 7.5, 0, 100, "How strongly to follow the prompt. Use the model's usual cfg."),
+        number("cfg", 7.5, 0, 100, "The model's usual guidance: 1 for Flux and turbo models."),
         io.Combo.Input(
             "sampler_name",
             comfy.samplers.KSampler.SAMPLERS,
@@ -66,7 +66,8 @@ def ksampler(
             "scheduler",
             comfy.samplers.KSampler.SCHEDULERS,
             default="karras",
-            tooltip="How the steps are spread over the noise levels.",
+            tooltip="How the steps are spread over the noise levels. For Flux and other flow "
+            "models, choose simple.",
         ),
         *prompts(positive),
         io.Latent.Input("latent_image", tooltip="Empty, or an image. Its size is the result's."),

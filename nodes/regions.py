@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 from comfy.model_patcher import ModelPatcher
-from comfy.sd import VAE
+from comfy.sd import CLIP, VAE
 from comfy_api.latest import io
 from torch import Tensor
 
+from ..frecas_core import Size
+from ..frecas_core.boxes import VERSION, parse_boxes
 from ..frecas_core.checks import check_choice, check_range
 from . import inputs
 from .host.region_conds import Region
@@ -19,6 +21,7 @@ from .tiles import CATEGORY, sample_tiled, tile_inputs, tile_options
 
 RegionsSocket = io.Custom("MULTIDIFFUSION_REGIONS")
 
+BOX_MASK = Size(1024, 1024)  # stretched over the image, like any mask
 BOOTSTRAP = 0.3
 BACKDROPS = {
     "grey": torch.full((1, 3), 0.5),
@@ -28,7 +31,7 @@ BACKDROPS = {
 
 def region_inputs() -> list[io.Input]:
     return [
-        RegionsSocket.Input("regions", tooltip="The last MultiDiffusion Region of a chain."),
+        RegionsSocket.Input("regions", tooltip="From a Region Editor, or a chain of Regions."),
         inputs.vae("The model's own VAE, which encodes the backdrop."),
     ]
 
@@ -66,7 +69,7 @@ def in_regions(
     centre: bool = True,
 ) -> ModelPatcher:
     if regions is None:
-        raise ValueError("regions is missing. Connect a MultiDiffusion Region that has a mask.")
+        raise ValueError("regions is missing. Connect a MultiDiffusion Region or Region Editor.")
     check_range("bootstrap", bootstrap, 0, 1)
     check_choice("backdrop", backdrop, BACKDROPS)
     check_vae(vae, model)
@@ -131,6 +134,50 @@ class MultiDiffusionRegion(io.ComfyNode):
             )
             return io.NodeOutput(regions)
         return io.NodeOutput((*regions, Region(conditioning, negative, mask, weight)))
+
+
+class MultiDiffusionRegionEditor(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        boxes = io.String.Input(
+            "boxes",
+            default=f'{{"version": {VERSION}, "boxes": []}}',
+            multiline=True,
+            dynamic_prompts=False,
+            socketless=True,
+            tooltip="Drag to draw a box, then type its prompt.",
+        )
+        boxes.extra_dict = {"widgetType": "FRECAS_BOXES"}  # web/frecas.js supplies this widget
+        return io.Schema(
+            node_id="MultiDiffusionRegionEditor",
+            display_name="MultiDiffusion Region Editor",
+            category=CATEGORY,
+            description="Draw boxes on the image's shape, and give each its own prompt.",
+            inputs=[
+                io.Clip.Input("clip", tooltip="The text encoder for the boxes' prompts."),
+                boxes,
+                RegionsSocket.Input("regions", optional=True, tooltip="The regions so far."),
+            ],
+            outputs=[RegionsSocket.Output("chain", "regions", "The regions so far, and these.")],
+        )
+
+    @classmethod
+    def execute(
+        cls, clip: CLIP | None, boxes: str, regions: tuple[Region, ...] | None = None
+    ) -> io.NodeOutput:
+        if clip is None:
+            raise ValueError("clip is missing. Connect a loader that has a text encoder.")
+        drawn = [
+            Region(
+                clip.encode_from_tokens_scheduled(clip.tokenize(box.prompt)),
+                None,
+                box.mask(BOX_MASK)[None],
+                box.weight,
+            )
+            for box in parse_boxes(boxes)
+            if box.weight
+        ]
+        return io.NodeOutput((*(regions or ()), *drawn))
 
 
 class MultiDiffusionApplyRegions(io.ComfyNode):
