@@ -48,7 +48,7 @@ def fill_in(schemas: dict[str, Any], arguments: argparse.Namespace) -> dict[str,
     from tests.harness.workflows import inputs_of, load_prompt, use_small_model
 
     prompt = load_prompt(WORKFLOW, schemas)
-    sampler, latent = inputs_of(prompt, "FreCaSSampler"), inputs_of(prompt, "EmptyLatentImage")
+    sampler, latent = inputs_of(prompt, "FreCaSSampler"), inputs_of(prompt, "Image size")
     if arguments.checkpoint:
         inputs_of(prompt, "CheckpointLoaderSimple")["ckpt_name"] = arguments.checkpoint.name
     else:

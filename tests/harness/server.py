@@ -12,6 +12,7 @@ import urllib.error
 import urllib.request
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,9 @@ class Server:
 
     def run(self, prompt: Json, listen: Callable[[str, Any], None] | None = None) -> list[Path]:
         """Queue a prompt and wait for its images. `listen` gets each message's type and data."""
-        return asyncio.run(self.follow(prompt, listen or (lambda *_: None)))
+        following = self.follow(prompt, listen or (lambda *_: None))
+        # Playwright keeps an event loop running in this thread, so ours needs another.
+        return ThreadPoolExecutor(1).submit(asyncio.run, following).result()
 
     async def follow(self, prompt: Json, listen: Callable[[str, Any], None]) -> list[Path]:
         client, images = uuid.uuid4().hex, []

@@ -7,12 +7,17 @@ from .environment import PACK
 
 Json = dict[str, Any]
 WORKFLOWS = PACK / "workflows"
+TEMPLATES = sorted(path.stem for path in WORKFLOWS.glob("*.json"))
 WIDGET_KINDS = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
+
+
+def load_workflow(name: str) -> Json:
+    return json.loads((WORKFLOWS / f"{name}.json").read_text("utf-8"))
 
 
 def load_prompt(name: str, schemas: Json) -> Json:
     """`schemas` is the server's /object_info."""
-    workflow = json.loads((WORKFLOWS / f"{name}.json").read_text("utf-8"))
+    workflow = load_workflow(name)
     sources = {link: [str(node), slot] for link, node, slot, *_ in workflow["links"]}
     prompt = {}
     for node in workflow["nodes"]:
@@ -30,6 +35,18 @@ def load_prompt(name: str, schemas: Json) -> Json:
             "_meta": {"title": title},
         }
     return prompt
+
+
+def workflow_with(name: str, prompt: Json, schemas: Json) -> Json:
+    """A template with the node types and widget values that its API prompt has been given."""
+    workflow = load_workflow(name)
+    for node in workflow["nodes"]:
+        if changed := prompt.get(str(node["id"])):
+            values = {"control_after_generate": "randomize", **changed["inputs"]}
+            names = widget_names(schemas[changed["class_type"]])
+            node["type"], node["properties"] = changed["class_type"], {}
+            node["widgets_values"] = [values[name] for name in names if name in values]
+    return workflow
 
 
 def widget_names(schema: Json) -> list[str]:
@@ -51,3 +68,7 @@ def use_small_model(prompt: Json) -> None:
     for node in prompt.values():
         if node["class_type"] == "CheckpointLoaderSimple":
             node.update(class_type="SmallModelLoader", inputs={})
+
+
+def model_links(workflow: Json) -> list[Json]:
+    return [link for node in workflow["nodes"] for link in node["properties"].get("models", ())]

@@ -3,64 +3,18 @@
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from harness.environment import PACK
-from harness.server import PromptError, serve
-from harness.workflows import WORKFLOWS, inputs_of, load_prompt, use_small_model
-from small_model.measures import colour_masks, count_objects
-
-TEMPLATES = sorted(path.stem for path in WORKFLOWS.glob("*.json"))
-SMALL_TEXTS = {"Left: prompt": "blue square", "Right: prompt": "red disc", "Negative": ""}
-
-
-@pytest.fixture(scope="module")
-def server():
-    with serve(flags=["--preview-method=latent2rgb"]) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def schemas(server):
-    return server.request("/object_info")
+from harness.reduced import read_image, reduce_prompt
+from harness.server import PromptError
+from harness.workflows import inputs_of, load_prompt
+from small_model.measures import count_objects
 
 
 def reduced(name, schemas, seed=0):
-    prompt = load_prompt(name, schemas)
-    use_small_model(prompt)
-    for node in prompt.values():
-        inputs = node["inputs"]
-        if "text" in inputs:
-            inputs["text"] = SMALL_TEXTS.get(node["_meta"]["title"], "gravel")
-        if "cfg" in inputs:
-            inputs.update(cfg=3, seed=seed)
-    latent = inputs_of(prompt, "EmptyLatentImage")
-    native = 512 if "panorama" in name else 1024
-    latent.update({side: min(latent[side] * 128 // native, 256) for side in ("width", "height")})
-    return prompt
-
-
-def read(path):
-    return torch.from_numpy(np.array(Image.open(path))) / 255
-
-
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_a_template_gives_its_image(name, server, schemas):
-    prompt = reduced(name, schemas)
-    (image,) = map(read, server.run(prompt))
-    latent = inputs_of(prompt, "EmptyLatentImage")
-    assert image.shape == (latent["height"], latent["width"], 3)
-    assert image.std() > 0.03
-    if "regions" in name:
-        blue, red = (colour_masks(image)[colour].nonzero()[:, 1] for colour in ("blue", "red"))
-        assert blue.float().mean() < latent["width"] / 2 < red.float().mean()
-
-
-def test_the_templates_are_listed(server):
-    assert sorted(server.request("/workflow_templates")["ComfyUI-FreCaS"]) == TEMPLATES
+    return reduce_prompt(load_prompt(name, schemas), seed)
 
 
 def test_the_pack_adds_only_its_own_nodes_and_explains_every_socket(schemas):
@@ -77,8 +31,8 @@ def test_the_pack_adds_only_its_own_nodes_and_explains_every_socket(schemas):
 def test_one_bar_with_previews_and_the_same_image_after_a_cancel(server, schemas):
     def run(seed, listen=None):
         prompt = reduced("FreCaS SDXL 2048", schemas, seed)
-        inputs_of(prompt, "EmptyLatentImage").update(width=192, height=160)
-        return read(server.run(prompt, listen)[0])
+        inputs_of(prompt, "Image size").update(width=192, height=160)
+        return read_image(server.run(prompt, listen)[0])
 
     def cancel_at_the_third_step(kind, data):
         if kind == "progress" and data["value"] >= 3:
@@ -107,7 +61,7 @@ def test_the_run_command_draws_one_red_disc(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Step 1 of" in done.stdout
-    image = read(tmp_path / "output" / "frecas_0001.png")
+    image = read_image(tmp_path / "output" / "frecas_0001.png")
     assert (image.shape, count_objects(image)) == ((256, 256, 3), {"red": 1})
 
 
