@@ -1,5 +1,6 @@
 """Tiles: as a model patch, as a sampler, and for decoding."""
 
+import math
 from typing import Any
 
 import nodes
@@ -55,8 +56,13 @@ def tiled(
 ) -> ModelPatcher:
     native = native_of(model)
     width, height = tile_width or native.pixels, tile_height or native.pixels
-    check_range("tile_width", width, 4 * native.cell)
-    check_range("tile_height", height, 4 * native.cell)
+    if not (width and height):
+        raise ValueError(
+            "tile_width and tile_height are needed, since the size that this model was trained on "
+            "is not known. Set both to that size."
+        )
+    check_range("tile_width", width, 4 * native.cell, (native.max_side or math.inf) * native.cell)
+    check_range("tile_height", height, 4 * native.cell, (native.max_side or math.inf) * native.cell)
     tile = Size(height // native.cell, width // native.cell)
     check_range("overlap", overlap, 0, min(tile) * native.cell - native.cell)
     return with_tiles(

@@ -130,12 +130,13 @@ def windowed_transformer(family: Transformer, side: int) -> Callable[..., Tensor
         if max(layout.grid) <= window:
             return executor(*args, **kwargs)
         rope = partial(_rotations, getattr(network, family.rope)) if family.rope else None
-        parts = lru_cache(partial(joint_parts, window=window, rope=rope, device=args[0].device))
+        parts = lru_cache(partial(joint_parts, window=window, rope=rope))
 
         def around(call: Call) -> Tensor:
             if (tokens := layout.tokens(call)) is None:
                 return call.run()
-            return attend_in_parts(partial(_attend, call, tokens.text), *call[:3], parts(tokens))
+            attend = partial(_attend, call, tokens.text)
+            return attend_in_parts(attend, *call[:3], parts(tokens, device=call.q.device))
 
         return call_overridden(executor, args, kwargs, around)
 

@@ -14,6 +14,7 @@ from ...frecas_core import Window, background_weight, bounds, core_of, fit_mask,
 from .conds import is_active, share_out, with_axes
 from .hooks import REGIONS, Cond, Options, Run, Sides, patched, wrap
 from .region_conds import Region, add_region_conds, ready_for_hooks
+from .sampling import check_still
 from .tiles import FOCUS, allow_focus
 
 
@@ -41,6 +42,7 @@ def with_regions(
         return model
 
     def prepare(run: Run) -> None:
+        check_still("The sampler's latent", run.shape)
         add_region_conds(run.guider, regions)
         allow_focus(run)
         predict = RegionRun(run, regions, bootstrap).predict

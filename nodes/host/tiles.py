@@ -17,6 +17,7 @@ from ...frecas_core.canvas import Piece
 from .control import stack_crops
 from .families import native_of
 from .hooks import TILES, Options, Run, Sides, patched, with_transformer_options, wrap
+from .sampling import check_still
 from .tile_conds import CondCropper, sized_for_tile, stranded_in
 
 MAX_BATCH = 16  # tiles in one call; a GPU is full well before this
@@ -28,6 +29,7 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
     cell = native_of(model).cell
 
     def prepare(run: Run) -> None:
+        check_still("The sampler's latent", run.shape)
         if not tiling.splits(run.canvas):
             return
         if stranded := stranded_in(run):

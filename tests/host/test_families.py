@@ -355,6 +355,8 @@ def test_a_model_outside_the_table_needs_its_size_and_says_what_is_off(bench, ca
     del bench.model.model_options[NATIVE_SIZE_OPTION]
     with pytest.raises(ValueError, match="native_size is needed"):
         bench.cascade()
+    with pytest.raises(ValueError, match="tile_width and tile_height are needed"):
+        bench.tiled()
     calls = watch(bench.model)
     with caplog.at_level(logging.WARNING):
         result = bench.cascade(recipe=Recipe(native_pixels=64))
@@ -403,3 +405,25 @@ def test_video_and_audio_are_refused(latent, bench):
     with pytest.raises(ValueError, match=r"latent_image .* video or audio"):
         bench.sample("MultiDiffusionTiledSampler", latent_image=latent)
     assert not calls
+
+
+@pytest.mark.parametrize("family", ["Wan"])
+def test_the_model_patches_refuse_video_under_any_sampler(bench):
+    video = {"samples": torch.zeros(1, 16, 3, 16, 16)}
+    for model in (bench.tiled(), with_left_region(bench, flow_prompt(3))):
+        with pytest.raises(ValueError, match="video or audio"):
+            bench.sample("KSampler", model=model, latent_image=video)
+
+
+@pytest.mark.parametrize("family", ["SD3"])
+def test_a_tile_past_the_position_table_is_refused(bench):
+    with pytest.raises(ValueError, match=r"tile_width is 328.* to 320"):
+        call("MultiDiffusionTiles", model=bench.model, tile_width=328)
+
+
+@pytest.mark.parametrize("family", ["Flux"])
+def test_a_style_bias_that_cannot_follow_tiles_is_refused(bench):
+    biased = flow_prompt(1, attention_mask=torch.zeros(1, 8, 8), attention_mask_img_shape=(1, 1))
+    with pytest.raises(ValueError, match="attn_bias cannot follow tiles"):
+        bench.sample("KSampler", model=bench.tiled(), positive=biased)
+    assert_near(bench.cascade(positive=biased), bench.cascade(), 1e-3)

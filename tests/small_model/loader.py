@@ -35,7 +35,7 @@ class SmallClip:
         return tokenize(text)
 
     def encode_from_tokens_scheduled(self, tokens):
-        return [[self.table(tokens[None]), {}]]
+        return [[self.table(tokens[None]), {"pooled_output": None}]]
 
     def __call__(self, text):
         return self.encode_from_tokens_scheduled(self.tokenize(text))
