@@ -5,7 +5,10 @@ import importlib
 import sys
 from pathlib import Path
 
-NAMES = ("cost", "timing", "overhead", "quality", "ablation", "panoramas", "regions", "tiled_vae")
+NAMES = (
+    *("cost", "timing", "overhead", "quality", "ablation", "panoramas", "regions", "tiled_vae"),
+    *("tiled_cascade", "growth", "flow_cost", "flow_quality"),
+)
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import methods
 import report
+from harness.cards import on_card
 from harness.counting import counted
 from harness.loader import NATIVE
 from harness.networks import random_prompt
@@ -38,6 +39,7 @@ def main(arguments: Namespace) -> None:
 
 def count(family: str, scale: int, method: Callable[[Job], Any], our_decoder: bool) -> float:
     model, vae, bill = counted(family, NATIVE[family])
+    on_card(model, vae)
     job = Job(model, vae, random_prompt(model, 1), random_prompt(model, 2), NATIVE[family], scale)
     job.decode(method(job), our_decoder)
     return bill.total

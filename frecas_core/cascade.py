@@ -24,6 +24,10 @@ class Start(Generic[Maps]):
     source: Tensor | None  # under a mask, the caller's latent at this stage's size
 
 
+Sample = Callable[[Stage, Start[Maps]], tuple[Tensor, Maps | None]]
+Noise = Callable[[Stage, Tensor], Tensor]
+
+
 def transition(latent: Tensor, size: Size, codec: Codec, method: str = "bilinear") -> Tensor:
     """Bring a clean latent to `size` by way of pixels, one image at a time."""
     return each_image(lambda one: _encode_at(codec.decode(one), size, codec, method), latent)
@@ -32,9 +36,9 @@ def transition(latent: Tensor, size: Size, codec: Codec, method: str = "bilinear
 def run_cascade(
     plan: Plan,
     latent: Tensor,
-    sample: Callable[[Stage, Start[Maps]], tuple[Tensor, Maps | None]],
+    sample: Sample[Maps],
     codec: Codec,
-    noise: Callable[[Stage, Tensor], Tensor],
+    noise: Noise,
     mask: Tensor | None = None,
 ) -> Tensor:
     """Run every stage. `latent` has the target's size, and is all zeros for text to image.
@@ -42,18 +46,51 @@ def run_cascade(
     `sample` returns the stage's last clean prediction and its maps, in a form of its own choosing.
     `noise` returns unit noise like the tensor it is given. `mask` is 1 where the image may change;
     each stage starts from `latent` where it is 0, and `sample` is to keep those cells.
+    A stage that returns no maps passes on those that it was given.
     """
     sizes = [stage.size for stage in (plan.stages if mask is not None else plan.stages[:1])]
     sources = _at_sizes(latent, sizes, codec)
-    clean, maps = sources[0], None
-    for stage in plan.stages:
+
+    def enter(stage: Stage, result: Tensor) -> tuple[Tensor, Tensor | None]:
         source = None if mask is None else sources[stage.index]
-        if stage.index > 0:
-            clean = transition(clean, stage.size, codec, plan.upscale_method)
-            if mask is not None and source is not None:
-                clean = source.to(clean).lerp(clean, resize(mask, stage.size).to(clean))
-        clean, maps = sample(stage, Start(clean, noise(stage, clean), maps, source))
-    return clean
+        if stage.index == 0:
+            return sources[0], source
+        clean = transition(result, stage.size, codec, plan.upscale_method)
+        if mask is not None and source is not None:
+            clean = source.to(clean).lerp(clean, resize(mask, stage.size).to(clean))
+        return clean, source
+
+    return _run_stages(plan, latent, enter, sample, noise)
+
+
+def run_upscale(
+    plan: Plan, images: Tensor, sample: Sample[Maps], codec: Codec, noise: Noise
+) -> Tensor:
+    """Run a plan from `plan_upscale`. The first two stages start from `images`, of any size."""
+
+    def enter(stage: Stage, result: Tensor) -> tuple[Tensor, None]:
+        method = plan.upscale_method
+        if stage.index > 1:
+            return transition(result, stage.size, codec, method), None
+        return each_image(lambda one: _encode_at(one, stage.size, codec, method), images), None
+
+    return _run_stages(plan, images, enter, sample, noise)
+
+
+def _run_stages(
+    plan: Plan,
+    result: Tensor,
+    enter: Callable[[Stage, Tensor], tuple[Tensor, Tensor | None]],
+    sample: Sample[Maps],
+    noise: Noise,
+) -> Tensor:
+    """`enter` gives a stage's clean latent and its source, from the result so far."""
+    maps = None
+    for stage in plan.stages:
+        clean, source = enter(stage, result)
+        result, recorded = sample(stage, Start(clean, noise(stage, clean), maps, source))
+        maps = maps if recorded is None else recorded
+    return result
 
 
 def _at_sizes(latent: Tensor, sizes: list[Size], codec: Codec) -> list[Tensor]:

@@ -1,21 +1,19 @@
 """The stages of a cascade, worked out without a model."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 from .canvas import Size
 from .checks import check_choice
 from .guidance import BandGuidance
 from .levels import TIMESTEP_SIGMAS, at_native_shift, cut, entry_sigma, late_sigmas, noise_ratio
-from .presets import PRESETS
-from .recipe import MAX_STAGES, Recipe
-
-NEAR_NATIVE = 1.1  # up to this ratio of sides, one stage is enough
-MAX_GROWTH = 2.25  # of the side, in one transition
-GRAIN = 4  # cells; the sides of the stages before the last are multiples of it
+from .presets import PRESETS, Settings
+from .recipe import Recipe
+from .sizes import NEAR_NATIVE, fitting_tiling, panorama_tiling, stage_sizes
+from .tiling import Tiling
 
 T = TypeVar("T")
 
@@ -53,6 +51,7 @@ class Stage:
     map_weight: float = 0.0  # w_c, for the maps of the stage before
     records_maps: bool = False
     attention_window: int | None = None  # its side in cells; None is full self-attention
+    tiling: Tiling | None = None  # None is one call for the whole canvas
 
     @property
     def steps(self) -> int:
@@ -70,9 +69,17 @@ class Plan:
         return sum(stage.steps for stage in self.stages)
 
     def __str__(self) -> str:
+        def pixels(size: Size) -> str:
+            return f"{size.width * self.cell}x{size.height * self.cell}"
+
+        def tiles(stage: Stage) -> str:
+            if stage.tiling is None:
+                return ""
+            count = len(stage.tiling.windows(stage.size, seed=0))
+            return f", {count} tiles of {pixels(stage.tiling.tile_on(stage.size))}"
+
         return ", then ".join(
-            f"{s.size.width * self.cell}x{s.size.height * self.cell} "
-            f"({s.steps} steps from sigma {s.sigmas[0]:.3g})"
+            f"{pixels(s.size)} ({s.steps} steps from sigma {s.sigmas[0]:.3g}{tiles(s)})"
             for s in self.stages
         )
 
@@ -85,62 +92,90 @@ def plan_cascade(
     A schedule that starts low (img2img) joins the cascade at the largest stage that starts above
     it, since a smaller one would lose detail that the noise leaves intact.
     """
-    recipe = recipe or Recipe()
-    preset = PRESETS[recipe.preset]
-    check_choice("family", native.family, preset.settings)
-    side = native.side(recipe.native_pixels)
-    sizes = stage_sizes(target, side, recipe.stages)
+    recipe, flow = recipe or Recipe(), native.flow
+    check_choice("family", native.family, PRESETS[recipe.preset].settings)
+    sizes = stage_sizes(target, native.side(recipe.native_pixels), recipe.stages)
     if len(sizes) == 1:
-        return Plan((Stage(target, tuple(sigmas)),), native.cell)
+        return chained([Stage(target, tuple(sigmas))], (), native, recipe)
 
-    count, flow = len(sizes) - 1, native.flow
-    sigmas = at_native_shift(sigmas, native.shift) if flow else sigmas
-    settings = preset.settings[native.family][count > 1]
-    exits = _for_each("exit_sigmas", recipe.exit_sigmas, settings.exit_sigmas, count)
-    steps = _for_each("late_steps", recipe.late_steps, settings.late_steps, count)
-    gamma = _given_or(recipe.gamma, settings.gamma)
-    map_weight = _given_or(recipe.map_weight, settings.map_weight)
-    cfg_high = _given_or(recipe.cfg_high, settings.cfg_high)
-    window = side if _given_or(recipe.windowed, preset.windowed) else None
-
-    stages = [Stage(sizes[0], tuple(sigmas))]
-    for size, left_at, exit_sigma, step_count in zip(
-        sizes[1:], exits, (*exits[1:], None), steps, strict=True
-    ):
-        scale = math.sqrt(size.area / stages[-1].size.area)
-        entry = checked_entry(left_at, scale, gamma, exit_sigma, flow)
-        if sigmas[0] <= entry:
-            stages = [Stage(size, tuple(sigmas), attention_window=window)]
-            continue
-        before, growth = stages.pop(), math.sqrt(size.area / sizes[0].area)
-        stages += [
-            replace(
-                before,
-                sigmas=cut(before.sigmas, left_at, flow),
-                hands_over=True,
-                records_maps=map_weight > 0,
-            ),
-            Stage(
-                size,
-                late_sigmas(entry, step_count, preset.spacing, exit_sigma, flow, native.shift),
-                index=before.index + 1,
-                guidance=BandGuidance(scale, cfg_high, recipe.cfg_high is None, growth),
-                map_weight=map_weight,
-                attention_window=window,
-            ),
-        ]
+    sigmas = at_native_shift(sigmas, native.shift) if flow else tuple(sigmas)
+    settings = settings_for(recipe, native, len(sizes) - 1)
+    stages = [Stage(sizes[0], sigmas), *late_stages(sizes, settings, native, recipe)]
+    joins = max(index for index, stage in enumerate(stages) if sigmas[0] <= stage.sigmas[0])
+    first = Stage(sizes[joins], sigmas, attention_window=stages[joins].attention_window)
+    stages = [first, *stages[joins + 1 :]]
     if sigmas[-1] > 0 and len(stages) > 1:
         stages[-1] = _leave_noise(stages[-1], sigmas[-1])
+    return chained(stages, settings.exit_sigmas[joins:], native, recipe)
+
+
+def settings_for(recipe: Recipe, native: Native, count: int) -> Settings:
+    """The recipe's values, or else its preset's, for `count` transitions."""
+    preset = PRESETS[recipe.preset].settings[native.family][count > 1]
+    return Settings(
+        _for_each("exit_sigmas", recipe.exit_sigmas, preset.exit_sigmas, count),
+        _for_each("late_steps", recipe.late_steps, preset.late_steps, count),
+        _given_or(recipe.gamma, preset.gamma),
+        _given_or(recipe.cfg_high, preset.cfg_high),
+        _given_or(recipe.map_weight, preset.map_weight),
+    )
+
+
+def late_stages(
+    sizes: Sequence[Size],
+    settings: Settings,
+    native: Native,
+    recipe: Recipe,
+    first_scale: float | None = None,
+) -> Iterator[Stage]:
+    """A stage for each size but the first."""
+    preset, exits = PRESETS[recipe.preset], settings.exit_sigmas
+    windowed = _given_or(recipe.windowed, preset.windowed)
+    scales = [math.sqrt(size.area / before.area) for before, size in pairwise(sizes)]
+    scales[0] = first_scale or scales[0]
+    for size, scale, left_at, exit_sigma, steps in zip(
+        sizes[1:], scales, exits, (*exits[1:], None), settings.late_steps, strict=True
+    ):
+        entry = checked_entry(left_at, scale, settings.gamma, exit_sigma, native.flow)
+        growth = math.sqrt(size.area / sizes[0].area)
+        yield Stage(
+            size,
+            late_sigmas(entry, steps, preset.spacing, exit_sigma, native.flow, native.shift),
+            guidance=BandGuidance(scale, settings.cfg_high, recipe.cfg_high is None, growth),
+            map_weight=settings.map_weight,
+            attention_window=native.side(recipe.native_pixels) if windowed else None,
+        )
+
+
+def chained(stages: list[Stage], exits: Sequence[float], native: Native, recipe: Recipe) -> Plan:
+    """Number and tile the stages, and have each but the last hand over at its exit."""
+    stages = [replace(stage, index=index) for index, stage in enumerate(stages)]
+    stages = [replace(s, tiling=_tiling_for(s, len(stages) > 1, native, recipe)) for s in stages]
+    for (stage, following), exit_sigma in zip(pairwise(stages[:]), exits, strict=True):
+        # Maps from tiles would lack the whole view, and would grow with the canvas.
+        sees_all = stage.index == 0 or stage.tiling is None
+        stages[stage.index] = replace(
+            stage,
+            sigmas=cut(stage.sigmas, exit_sigma, native.flow),
+            hands_over=True,
+            records_maps=following.map_weight > 0 and sees_all,
+        )
     return Plan(tuple(stages), native.cell, recipe.upscale_method)
 
 
-def stage_sizes(target: Size, native_side: int, stages: int | None = None) -> list[Size]:
-    """From the native area, in the target's shape, up to the target by equal factors."""
-    ratio = math.sqrt(target.area) / native_side
-    if ratio <= (1 if stages else NEAR_NATIVE):
-        return [target]
-    count = stages - 1 if stages else min(math.ceil(math.log(ratio, MAX_GROWTH)), MAX_STAGES - 1)
-    return [_shrink(target, ratio ** (1 - i / count)) for i in range(count)] + [target]
+def _tiling_for(stage: Stage, grows: bool, native: Native, recipe: Recipe) -> Tiling | None:
+    size, first, side = stage.size, stage.index == 0, native.side(recipe.native_pixels)
+    limit = recipe.tile_pixels and recipe.tile_pixels // native.cell
+    # A first stage that only differs in shape from the given tile is better left whole.
+    if (given := recipe.tiling) and not (
+        first and grows and size.area <= given.tile.area * NEAR_NATIVE**2
+    ):
+        return given if given.splits(size) else None
+    if first and (panorama := panorama_tiling(size, min(side, limit or side), recipe.wrap)):
+        return panorama
+    tiling = fitting_tiling(size, side, limit, native.max_side, recipe.wrap)
+    # A wrap that is drawn from noise needs its join to move.
+    return replace(tiling, shifts=True) if tiling and first and recipe.wrap != "none" else tiling
 
 
 def checked_entry(
@@ -160,20 +195,6 @@ def checked_entry(
             "Lower that exit sigma, or raise gamma."
         )
     return entry
-
-
-def _shrink(target: Size, ratio: float) -> Size:
-    """Round to the grain. A wrong shape would stretch the image, so it counts more than area."""
-
-    def choices(side: int) -> set[int]:
-        grains = side / ratio / GRAIN
-        return {min(side, GRAIN * max(1, f(grains))) for f in (math.floor, math.ceil)}
-
-    def error(size: Size) -> float:
-        down, across = (math.log(a * ratio / b) for a, b in zip(size, target, strict=True))
-        return 3 * abs(down - across) + abs(down + across)
-
-    return min(sorted(map(Size._make, product(*map(choices, target)))), key=error)
 
 
 def _leave_noise(stage: Stage, sigma: float) -> Stage:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .checks import check_choice, check_range
 from .presets import PRESETS
+from .tiling import WRAPS, Tiling
 
 UPSCALE_METHODS = ("bilinear", "bicubic", "nearest-exact")
 MAX_STAGES = 8
@@ -16,6 +17,7 @@ class Recipe:
 
     `exit_sigmas` and `late_steps` hold one value for all transitions, or one for each.
     `stages` counts the first stage too. `cfg_high` is w_h itself, whatever the cfg.
+    A stage of more area than `tile_pixels` squared is tiled; `tiling` sets the tiles outright.
     """
 
     preset: str = "fast"
@@ -28,11 +30,18 @@ class Recipe:
     map_weight: float | None = None
     upscale_method: str = "bilinear"
     windowed: bool | None = None
+    tile_pixels: int | None = None
+    vae_tile_pixels: int | None = None
+    tiling: Tiling | None = None
+    wrap: str = "none"
 
     def __post_init__(self) -> None:
         check_choice("preset", self.preset, PRESETS)
         check_choice("upscale_method", self.upscale_method, UPSCALE_METHODS)
         check_range("native_size", self.native_pixels, 64)
+        check_choice("wrap", self.wrap, WRAPS)
+        check_range("tile_size", self.tile_pixels, 32)
+        check_range("vae_tile_size", self.vae_tile_pixels, 128)
         check_range("stages", self.stages, 1, MAX_STAGES)
         check_range("gamma", self.gamma, 0, 8)
         check_range("cfg_high", self.cfg_high, 0, 1000)

@@ -14,6 +14,7 @@ from .checks import check_choice
 
 WRAPS = {"none": (False, False), "x": (False, True), "y": (True, False), "both": (True, True)}
 OVERLAPS = {"fast": 1 / 8, "paper": 7 / 8}  # of the tile, by mode
+GRAIN = 4  # cells; sizes that are chosen are multiples of it, which suits UNets and patches alike
 IRRATIONALS = (math.sqrt(2) - 1, (math.sqrt(5) - 1) / 2)  # their multiples spread evenly over 0..1
 
 
@@ -48,6 +49,10 @@ class Axis(NamedTuple):
         shift = round((phase or 0) * min(strides * stride - last, stride))
         return sorted({min(max(index * stride - shift, 0), last) for index in range(strides + 1)})
 
+    def snug(self) -> int:
+        least = math.ceil(max(self.span, 1) / len(self.starts(None))) + self.overlap
+        return min(GRAIN * math.ceil(least / GRAIN), self.tile)
+
     def feather(self, scale: int) -> Tensor:
         centres = (torch.arange(self.length * scale) + 0.5) / scale
         inside = torch.minimum(centres, self.length - centres)
@@ -62,6 +67,7 @@ class Tiling:
     overlap: Size
     mode: str = "fast"
     wrap: str = "none"
+    shifts: bool = True  # large tiles stand still, as a shifting grid can need one more row
 
     @classmethod
     def of(
@@ -92,7 +98,7 @@ class Tiling:
     def windows(self, canvas: Size, seed: int | None = None, step: int = 0) -> list[Window]:
         """The tiles at one step of a run. Without a seed, the grid stands still."""
         offsets = random.Random(seed)
-        shifts = self.mode == "fast" and seed is not None
+        shifts = self.shifts and self.mode == "fast" and seed is not None
         starts = (
             axis.starts((offsets.random() + step * advance) % 1 if shifts else None)
             for axis, advance in zip(self.axes(canvas), IRRATIONALS, strict=True)
@@ -106,10 +112,4 @@ class Tiling:
 
     def snug(self, canvas: Size) -> "Tiling":
         """The smallest tiles that cover the canvas in as few pieces."""
-        sides = (
-            math.ceil(axis.span / len(axis.starts(None))) + axis.overlap
-            if axis.span > 0
-            else axis.tile
-            for axis in self.axes(canvas)
-        )
-        return replace(self, tile=Size(*sides))
+        return replace(self, tile=Size(*(axis.snug() for axis in self.axes(canvas))))

@@ -182,6 +182,12 @@ class FreCaSRecipe(io.ComfyNode):
                         list(SELF_ATTENTION),
                         tooltip="Above native size, windowed keeps the cost linear in area.",
                     ),
+                    inputs.pixels(
+                        "tile_size",
+                        "A stage with more area than this square is tiled. 0: what the card can "
+                        "take. Set it to get the same image on any card.",
+                    ),
+                    inputs.pixels("vae_tile_size", "The same for the VAE. 0: up to 1088 px."),
                 ),
             ],
             outputs=[inputs.RecipeSocket.Output("recipe", "recipe", "For a FreCaS sampler.")],
@@ -200,6 +206,8 @@ class FreCaSRecipe(io.ComfyNode):
         map_weight: float = -1,
         upscale_method: str = "bilinear",
         self_attention: str = "preset",
+        tile_size: int = 0,
+        vae_tile_size: int = 0,
     ) -> io.NodeOutput:
         return io.NodeOutput(
             Recipe(
@@ -213,6 +221,8 @@ class FreCaSRecipe(io.ComfyNode):
                 map_weight=None if map_weight < 0 else map_weight,
                 upscale_method=upscale_method,
                 windowed=SELF_ATTENTION[self_attention],
+                tile_pixels=tile_size or None,
+                vae_tile_pixels=vae_tile_size or None,
             )
         )
 

@@ -13,12 +13,11 @@ from ..frecas_core.checks import check_range
 from ..frecas_core.tiling import OVERLAPS, WRAPS
 from . import inputs
 from .host.families import native_of
-from .host.sampling import Latent, fit_latent
+from .host.sampling import WRAP_KEY, Latent, fit_latent
 from .host.tiles import with_tiles
 from .host.vae import decode
 
 CATEGORY = "FreCaS/MultiDiffusion"
-WRAP_KEY = "multidiffusion_wrap"  # in a LATENT, for the decoder
 
 
 def tile_inputs() -> list[io.Input]:

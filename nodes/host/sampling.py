@@ -17,6 +17,7 @@ from torch import Tensor
 
 Latent = dict[str, Any]
 Conditioning = list[list[Any]]
+WRAP_KEY = "multidiffusion_wrap"  # in a LATENT, for the decoder
 
 
 def cfg_guider(

@@ -1,6 +1,5 @@
 """Runs a model on tiles, below CFG and above ControlNet, and fuses their predictions."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,8 +11,9 @@ from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from torch import Tensor
 
-from ...frecas_core import Size, Tiling, Window, fuse
+from ...frecas_core import Plan, Size, Stage, Tiling, Window, fuse
 from ...frecas_core.canvas import Piece
+from .announce import announce
 from .control import stack_crops
 from .families import native_of
 from .hooks import TILES, Options, Run, Sides, patched, with_transformer_options, wrap
@@ -26,27 +26,37 @@ FOCUS = "frecas.focus"  # in a prediction's options: the only window whose resul
 
 
 def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
-    cell = native_of(model).cell
+    native = native_of(model)
 
     def prepare(run: Run) -> None:
         check_still("The sampler's latent", run.shape)
-        if not tiling.splits(run.canvas):
-            return
-        if stranded := stranded_in(run):
-            raise ValueError(
-                f"{' and '.join(stranded)} cannot follow tiles, and would act in the wrong places. "
-                "Remove that (a MultiDiffusion Region can place a prompt), or make the tile as "
-                "large as the image."
-            )
-        pixels = tiling.tile_on(run.canvas).times(cell)
-        run.edit_conds(lambda cond: sized_for_tile(cond, pixels))
-        tiles = TiledRun(run, tiling)
-        wrap(run.guider.model_options, WrappersMP.PREPARE_SAMPLING, TILES, tiles.reserve_memory)
-        wrap(run.guider.model_options, WrappersMP.CALC_COND_BATCH, TILES, tiles.predict)
-        count = len(tiling.windows(run.canvas, tiles.seed))
-        logging.info("MultiDiffusion: %d tiles of %dx%d", count, pixels.width, pixels.height)
+        if tiling.splits(run.canvas):
+            tile_run(run, tiling, native.cell)
+            plan = Plan((Stage(run.canvas, tuple(run.sigmas), tiling=tiling),), native.cell)
+            announce(plan, native, plan.steps)
 
-    return patched(model, TILES, prepare)
+    model = patched(model, TILES, prepare)
+    model.set_attachments(TILES, tiling)  # for a cascade, which plans its own runs
+    return model
+
+
+def tile_run(run: Run, tiling: Tiling, cell: int, together: int = MAX_BATCH) -> None:
+    """`together` is the most tiles in one call."""
+    check_can_tile(run)
+    pixels = tiling.tile_on(run.canvas).times(cell)
+    run.edit_conds(lambda cond: sized_for_tile(cond, pixels))
+    tiles = TiledRun(run, tiling, together)
+    wrap(run.guider.model_options, WrappersMP.PREPARE_SAMPLING, TILES, tiles.reserve_memory)
+    wrap(run.guider.model_options, WrappersMP.CALC_COND_BATCH, TILES, tiles.predict)
+
+
+def check_can_tile(run: Run) -> None:
+    if stranded := stranded_in(run):
+        raise ValueError(
+            f"{' and '.join(stranded)} cannot follow tiles, and would act in the wrong places. "
+            "Remove that (a MultiDiffusion Region can place a prompt), or make the tile as "
+            "large as the image."
+        )
 
 
 def allow_focus(run: Run) -> None:
@@ -57,8 +67,8 @@ def allow_focus(run: Run) -> None:
 
 
 class TiledRun:
-    def __init__(self, run: Run, tiling: Tiling) -> None:
-        self.run, self.tiling = run, tiling
+    def __init__(self, run: Run, tiling: Tiling, together: int = 1) -> None:
+        self.run, self.tiling, self.together = run, tiling, together
         self.canvas, self.batch = run.canvas, run.batch
         self.tile_shape = [*run.shape[:-2], *tiling.tile_on(run.canvas)]
         self.weight = tiling.weight(run.canvas).to(run.device)
@@ -122,4 +132,5 @@ class TiledRun:
         """The tiles in one call. First asked for once the model is loaded."""
         model, device = self.run.guider.model_patcher.model, self.run.device
         for_one = model.memory_required([2 * self.batch, *self.tile_shape[1:]]) * HEADROOM
-        return max(1, min(int(comfy.model_management.get_free_memory(device) / for_one), MAX_BATCH))
+        fit = int(comfy.model_management.get_free_memory(device) / for_one)
+        return max(1, min(fit, self.together))

@@ -14,6 +14,7 @@ from ...frecas_core import Codec, Size, resize, tiled_codec
 from ...frecas_core.checks import check_range
 from ...frecas_core.codec import each_image
 from .families import native_of
+from .memory import first_that_fits, vae_tile
 
 # VAEs of these two kinds have the same shapes, and differ only in what their channels mean.
 TWINS = {"SD1.x and SD2.x": latent_formats.SD15, "SDXL": latent_formats.SDXL}
@@ -31,7 +32,15 @@ def codec_of(vae: VAE, wrap: str = "none", tile: int | None = None) -> Codec:
         decode=lambda latents: vae.decode(latents).flatten(0, -4).movedim(-1, 1),
         cell=vae.spacial_compression_encode(),
     )
-    return tiled_codec(whole, vae.first_stage_model, wrap, tile)
+    tile = tile or vae_tile(vae) // whole.cell
+    # ComfyUI answers a lack of memory with tiles of 512 px. These are for when that fails too.
+    sides = [tile, *(side for side in (32, 16) if side < tile)]
+    ways = [tiled_codec(whole, vae.first_stage_model, wrap, side) for side in sides]
+    return Codec(
+        encode=lambda images: first_that_fits(ways, lambda way: way.encode(images)),
+        decode=lambda latents: first_that_fits(ways, lambda way: way.decode(latents)),
+        cell=whole.cell,
+    )
 
 
 def decode(vae: VAE | None, latents: Tensor, wrap: str, tile_pixels: int | None) -> Tensor:

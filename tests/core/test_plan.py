@@ -67,7 +67,10 @@ def test_any_target_is_reached_in_even_steps_from_the_native_area(height, width,
         assert all(a <= b for a, b in zip(before.size, stage.size, strict=True))
     if len(stages) > 1:
         first = stages[0].size
-        assert math.sqrt(first.area) == pytest.approx(native.pixels / 8, rel=0.15)
+        thin = max(height, width) > 3 * min(height, width)
+        assert (min(first) if thin else math.sqrt(first.area)) == pytest.approx(
+            native.pixels / 8, rel=0.15
+        )
         assert first.width / first.height == pytest.approx(width / height, rel=0.2)
 
 

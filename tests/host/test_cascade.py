@@ -64,7 +64,7 @@ def test_maps_are_recorded_whenever_a_solver_calls_the_model(sampler_name, casca
     counts, recorded = [], MapExchange.recorded
     monkeypatch.setattr(MapExchange, "recorded", lambda self: counts.append(len(recorded(self))))
     cascade(sampler_name=sampler_name, steps=12)
-    assert counts == [2, 0]
+    assert counts == [2]
 
 
 def test_a_few_step_model_keeps_its_timesteps_and_at_cfg_1_makes_one_pass(cascade, job):

@@ -3,12 +3,14 @@
 import pytest
 
 from harness.calls import call, empty
+from harness.cards import on_card
 from harness.counting import counted
 from harness.networks import random_prompt
 
 
 def bill_for(sampler, decoder, side, **changes):
     model, vae, bill = counted("SDXL")
+    on_card(model, vae)
     job = {"positive": random_prompt(model, 1), "negative": random_prompt(model, 2), **changes}
     if sampler == "FreCaSSampler":
         job["vae"] = vae
@@ -25,7 +27,7 @@ def test_the_counter_gives_the_known_cost_of_sdxl_and_its_vae():
 @pytest.mark.parametrize(
     ("side", "decoder", "most"),
     [
-        (2048, "VAEDecode", 672),
+        (2048, "MultiDiffusionDecode", 580),
         (4096, "MultiDiffusionDecode", 1800),
     ],
 )

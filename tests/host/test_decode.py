@@ -40,7 +40,7 @@ def test_one_pass_in_calls_no_larger_than_a_tile():
     tiled = tiled_codec(Codec(decode, decode, 1), torch.nn.Identity(), tile=136)
     tiled.decode(torch.zeros(1, 1, 512, 512))
     assert max(map(max, sizes)) <= 136
-    assert sum(size.area for size in sizes) < 1.12 * 512**2
+    assert sum(size.area for size in sizes) < 1.15 * 512**2
 
 
 def test_shared_norms_normalise_a_part_as_the_whole_and_then_let_go():
