@@ -12,10 +12,12 @@ from .regions import (
 )
 from .stages import FreCaSAttentionReuse, FreCaSGuider, FreCaSTransition
 from .tiles import MultiDiffusionDecode, MultiDiffusionTiledSampler, MultiDiffusionTiles
+from .upscale import FreCaSUpscale
 
 NODES = [
     FreCaSSampler,
     FreCaSSamplerCustom,
+    FreCaSUpscale,
     FreCaSRecipe,
     FreCaSTransition,
     FreCaSGuider,
