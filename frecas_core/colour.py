@@ -8,7 +8,7 @@ from torch import Tensor
 from .canvas import Size, resize
 from .tiling import WRAPS
 
-BLOCKS = 16  # along the side of a square image; colour is matched no more finely than this
+BLOCKS = 4  # along the side of a square image; more would put halos round whatever has moved
 
 
 def match_colour(image: Tensor, source: Tensor, wrap: str = "none") -> Tensor:

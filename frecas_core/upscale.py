@@ -47,6 +47,8 @@ def plan_upscale(
     ratios = (noise_ratio(level, native.flow) for level in usual.exit_sigmas)
     exits = tuple(sigma_at(one * change / USUAL_CHANGE, native.flow) for one in ratios)
     look = Stage(shrink(target, max(above, 1)), (usual.exit_sigmas[0], 0.0))
-    settings = usual._replace(exit_sigmas=exits)
+    # Strong guidance on fine detail bends outlines even at low noise, so it eases off too.
+    share = 1 if recipe.cfg_high is not None else min(1, change / USUAL_CHANGE)
+    settings = usual._replace(exit_sigmas=exits, cfg_high=usual.cfg_high * share)
     later = late_stages([look.size, *sizes], settings, native, recipe, FIRST_SCALE)
     return chained([look, *later], exits, native, recipe)

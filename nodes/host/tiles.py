@@ -30,10 +30,10 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
 
     def prepare(run: Run) -> None:
         check_still("The sampler's latent", run.shape)
-        if tiling.splits(run.canvas):
+        if splits := tiling.splits(run.canvas):
             tile_run(run, tiling, native.cell)
-            plan = Plan((Stage(run.canvas, tuple(run.sigmas), tiling=tiling),), native.cell)
-            announce(plan, native, plan.steps)
+        stage = Stage(run.canvas, tuple(run.sigmas), tiling=tiling if splits else None)
+        announce(Plan((stage,), native.cell), native, stage.steps)
 
     model = patched(model, TILES, prepare)
     model.set_attachments(TILES, tiling)  # for a cascade, which plans its own runs
