@@ -7,7 +7,10 @@ from comfy.ldm.models.autoencoder import AutoencoderKL
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
-from .networks import TINY_VAE, TRUE_VAE, build_model, build_vae
+from .flow_networks import TRUE_FLUX, build_transformer
+from .networks import TINY_VAE, TRUE_VAE, build_model, build_vae, patcher_of
+
+OVERRIDE = "optimized_attention_override"
 
 
 @dataclass
@@ -31,15 +34,15 @@ class StandIn(torch.nn.Module):
         super().__init__()
         self.anchor = torch.nn.Parameter(torch.zeros(1))
         self.__dict__ |= {"true": true_network, "bill": bill, "dtype": torch.float32, "known": {}}
-        for blocks in ("input_blocks", "output_blocks"):
-            self.__dict__[blocks] = getattr(true_network, blocks, None)
+        for name in ("input_blocks", "output_blocks", "pe_embedder"):
+            self.__dict__[name] = getattr(true_network, name, None)
 
     def count(self, account, method, x, *args, transformer_options=None, **kwargs):
         options = transformer_options or {}
         ends = "sigmas" in options and options["sigmas"][0] < options["sample_sigmas"][-2] * 1.001
-        key = (method, x.shape, *options.get("patches_replace", ()))
+        key = (method, x.shape, *options.get("patches_replace", ()), *{OVERRIDE} & set(options))
         # Like calls cost the same, but a stage's last ones may record maps for the next.
-        if key not in self.known or (ends and "attn2" in key):
+        if key not in self.known or (ends and {"attn2", OVERRIDE} & set(key)):
             args, kwargs = tree_map_only(torch.Tensor, lambda t: t.to("meta"), ((x, *args), kwargs))
             kwargs |= {"transformer_options": options} if options else {}
             with FlopCounterMode(display=False) as counter:
@@ -61,13 +64,23 @@ class StandIn(torch.nn.Module):
 
 def counted(family, native_size=None):
     """A MODEL and a VAE, and the bill that their calls run up."""
-    bill = Bill()
-    model = build_model(family, native_size, device=torch.device("meta"))
+    bill, meta = Bill(), torch.device("meta")
+    if family == "Flux":
+        model = patcher_of(build_transformer(family, meta, **TRUE_FLUX), native_size)
+    else:
+        model = build_model(family, native_size, device=meta)
     model.model.diffusion_model = StandIn(model.model.diffusion_model, bill)
     model.model.device, model.size = torch.device("cpu"), 0
     vae = build_vae(torch.float32, **TINY_VAE)
-    with torch.device("meta"):
-        true_vae = AutoencoderKL(embed_dim=4, ddconfig=TRUE_VAE).requires_grad_(False)
+    vae.latent_channels = channels = model.model.latent_format.latent_channels
+    with meta:
+        shape = TRUE_VAE | {"z_channels": channels}
+        true_vae = AutoencoderKL(embed_dim=channels, ddconfig=shape).requires_grad_(False)
     true_vae.regularization.sample = False
     vae.first_stage_model = StandIn(true_vae, bill)
     return model, vae, bill
+
+
+def flux_prompt():
+    """Of the 512 tokens that Flux was trained with. ComfyUI pads a short prompt to only 256."""
+    return [[torch.zeros(1, 512, 4096), {"pooled_output": torch.zeros(1, 768)}]]
