@@ -62,13 +62,13 @@ class StandIn(torch.nn.Module):
         return self.count("vae", self.true.decode, latents)
 
 
-def counted(family, native_size=None):
+def counted(family, native_size=None, **changes):
     """A MODEL and a VAE, and the bill that their calls run up."""
     bill, meta = Bill(), torch.device("meta")
     if family == "Flux":
-        model = patcher_of(build_transformer(family, meta, **TRUE_FLUX), native_size)
+        model = patcher_of(build_transformer(family, meta, **TRUE_FLUX | changes), native_size)
     else:
-        model = build_model(family, native_size, device=meta)
+        model = build_model(family, native_size, device=meta, **changes)
     model.model.diffusion_model = StandIn(model.model.diffusion_model, bill)
     model.model.device, model.size = torch.device("cpu"), 0
     vae = build_vae(torch.float32, **TINY_VAE)

@@ -4,7 +4,7 @@ import pytest
 
 from harness.calls import call, empty
 from harness.cards import on_card
-from harness.counting import counted
+from harness.counting import counted, flux_prompt
 from harness.networks import random_prompt
 
 
@@ -33,3 +33,17 @@ def test_the_counter_gives_the_known_cost_of_sdxl_and_its_vae():
 )
 def test_the_cost_of_sdxl_with_all_defaults(side, decoder, most):
     assert most / 2 < bill_for("FreCaSSampler", decoder, side).total <= most
+
+
+@pytest.mark.parametrize(("side", "share"), [(2048, 0.5), (4096, 0.25)])
+def test_the_cost_of_flux_against_hiflows_schedule(side, share):
+    """On a nineteenth of its blocks, which all cost the same."""
+    model, vae, bill = counted("Flux", depth=1, depth_single_blocks=2)
+    on_card(model, vae)
+    job = {"model": model, "positive": flux_prompt(), "negative": flux_prompt(), "cfg": 1.0}
+    hiflow = 0
+    for stage, steps in ((1024, 30), (2048, 16), (4096, 10))[: side // 2048 + 1]:
+        call("KSampler", latent_image=empty(stage, stage), steps=1, **job)
+        hiflow, bill.network = hiflow + 19 * steps * bill.network, 0
+    call("FreCaSSampler", latent_image=empty(side, side), vae=vae, scheduler="simple", **job)
+    assert share / 2 < (19 * bill.network + bill.vae) / hiflow < share

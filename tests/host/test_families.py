@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from dataclasses import replace
 
 import pytest
@@ -427,3 +428,32 @@ def test_a_style_bias_that_cannot_follow_tiles_is_refused(bench):
     with pytest.raises(ValueError, match="attn_bias cannot follow tiles"):
         bench.sample("KSampler", model=bench.tiled(), positive=biased)
     assert_near(bench.cascade(positive=biased), bench.cascade(), 1e-3)
+
+
+@every_family
+def test_the_upscaler_keeps_the_images_of_a_batch_apart(bench):
+    images = bench.image(9, 7, batch=2)[:, 3:]
+    given = {name: bench.job[name] for name in ("model", "positive", "negative", "cfg")}
+    given |= {"vae": bench.vae, "recipe": SHORT}
+    calls, both = watch(bench.model), call("FreCaSUpscale", image=images, **given)
+    assert both.shape == (2, 2 * images.shape[1], 2 * images.shape[2], 3)
+    assert max(one.sigma for one in calls) < 0.5
+    assert_near(call("FreCaSUpscale", image=images[:1], **given), both[:1], 1e-2)
+    assert distance(call("FreCaSUpscale", image=images[:1], seed=1, **given), both[:1]) > 1e-2
+
+
+@every_family
+def test_a_stage_in_tiles_keeps_to_their_size(bench):
+    calls, recipe = watch(bench.model), replace(SHORT, tile_pixels=12 * bench.cell)
+    assert bench.cascade(cfg=1.0, recipe=recipe).isfinite().all()
+    assert 8**2 < max(math.prod(one.size) for one in calls) <= 12**2
+
+
+@pytest.mark.parametrize("family", ["SD3"])
+def test_past_its_position_table_sd3_runs_in_tiles(bench):
+    calls, wide = watch(bench.model), {"latent_image": bench.latent(24, 48), "cfg": 1.0}
+    with pytest.raises(AssertionError):
+        bench.sample("KSampler", **wide)
+    calls.clear()
+    assert bench.cascade(**wide).isfinite().all()
+    assert max(one.size[1] for one in calls) <= 40
