@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...frecas_core import Size, windowed_attention
 from .families import family_of
-from .hooks import WINDOWS, Options, Wrapper, wrap
+from .hooks import WINDOWS, Options, Run, Wrapper, before_each_run, wrap
 from .joint import windowed_transformer
 
 Patch = Callable[[Tensor, Tensor, Tensor, Options], Tensor]
@@ -58,10 +58,15 @@ def call_patched(
 
 def window_attention(options: Options, model: BaseModel, side: int) -> None:
     """Limit self-attention to windows of `side` latent cells, if the family is known."""
-    if family := family_of(model):
+    if (family := family_of(model)) is None:
+        return
+
+    def prepare(run: Run) -> None:
         layout = family.transformer
-        wrapper = windowed_transformer(layout, side) if layout else _windowed_unet(side)
-        wrap(options, WrappersMP.APPLY_MODEL, WINDOWS, wrapper)
+        wrapper = windowed_transformer(layout, model, side) if layout else _windowed_unet(side)
+        wrap(run.guider.model_options, WrappersMP.APPLY_MODEL, WINDOWS, wrapper)
+
+    before_each_run(options, WINDOWS, prepare)
 
 
 def _windowed_unet(side: int) -> Wrapper:

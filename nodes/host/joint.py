@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from comfy.ldm.flux.layers import EmbedND
+from comfy.model_base import BaseModel
 from comfy.patcher_extension import WrapperExecutor
 from torch import Tensor
 from torch.nn.functional import pad
@@ -13,7 +14,7 @@ from torch.nn.functional import pad
 from ...frecas_core import Size, Tokens, Window, attend_in_parts, joint_parts
 from ...frecas_core.joint import Part
 from .families import Transformer
-from .hooks import WINDOWS
+from .hooks import WINDOWS, Wrapper
 
 SLOT = "optimized_attention_override"
 
@@ -121,16 +122,16 @@ def call_overridden(
     return executor(*inputs, {**options, SLOT: override}, **kwargs)
 
 
-def windowed_transformer(family: Transformer, side: int) -> Callable[..., Tensor]:
-    """An APPLY_MODEL wrapper, for windows of `side` latent cells."""
+def windowed_transformer(family: Transformer, model: BaseModel, side: int) -> Wrapper:
+    """An APPLY_MODEL wrapper for one run, with windows of `side` latent cells."""
     window = max(2, side // family.patch)
+    rope = partial(_rotations, getattr(model.diffusion_model, family.rope)) if family.rope else None
+    parts = cache(partial(joint_parts, window=window, rope=rope))
 
     def apply_model(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Tensor:
-        layout, network = Layout.of(family, args, kwargs), executor.class_obj.diffusion_model
+        layout = Layout.of(family, args, kwargs)
         if max(layout.grid) <= window:
             return executor(*args, **kwargs)
-        rope = partial(_rotations, getattr(network, family.rope)) if family.rope else None
-        parts = lru_cache(partial(joint_parts, window=window, rope=rope))
 
         def around(call: Call) -> Tensor:
             if (tokens := layout.tokens(call)) is None:

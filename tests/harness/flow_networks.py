@@ -124,11 +124,11 @@ SPECS = {
 *FAMILIES, OUTSIDER = SPECS  # the last is not in the pack's table
 
 
-def build_transformer(family, device=None, **changes):
+def build_transformer(family, device=None, dtype=torch.float32, **changes):
     network = SPECS[family].network | changes
     config_class = getattr(comfy.supported_models, SPECS[family].config_class)
     config = config_class(config_class.unet_config | network)
-    config.set_inference_dtype(torch.float32, None)
+    config.set_inference_dtype(dtype, None)
     model = randomise(config.get_model({}, device=device))
     if family == "SD3":
         fill_positions(model.diffusion_model)
@@ -136,7 +136,8 @@ def build_transformer(family, device=None, **changes):
 
 
 def fill_positions(network):
-    network.pos_embed.normal_(generator=torch.Generator().manual_seed(0))
+    table = network.pos_embed
+    table.copy_(torch.randn(table.shape, generator=torch.Generator().manual_seed(0)))
 
 
 def tiny_transformer(family, **changes):

@@ -250,6 +250,21 @@ def test_references_of_the_canvas_size_follow_tiles_and_others_stay_whole(bench)
     assert distance(bench.check_tiles(inputs_for), bench.check_tiles(lambda _: {})) > 0.01
 
 
+@pytest.mark.parametrize("family", ["Flux"])
+def test_flux_fills_image_and_mask_follow_tiles_and_stages(bench):
+    bench.model = bench.job["model"] = tiny_transformer("Flux", in_channels=96)
+    image, mask = bench.latent(8, 15, seed=4)["samples"], torch.zeros(1, 1, 64, 120)
+    mask[..., 16:88] = 1
+
+    def inputs_for(columns):
+        own_mask = mask[..., columns.start * 8 : columns.stop * 8]
+        shown = {"concat_latent_image": image[..., columns], "concat_mask": own_mask}
+        return {"positive": flow_prompt(1, **shown)}
+
+    bench.check_tiles(inputs_for)
+    assert distance(bench.cascade(**inputs_for(slice(0, 15))), bench.cascade()) > 0.01
+
+
 @editing
 def test_references_of_the_targets_size_follow_the_stage(bench):
     calls = watch(bench.model)

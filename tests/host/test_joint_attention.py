@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from comfy.ldm.modules import attention
 from torch.nn.functional import interpolate
 
 from frecas.nodes.host.attention import window_attention
@@ -24,7 +25,7 @@ def overridden(model, override):
 def materialised(model, edit):
     """Attention from its whole (batch, heads, queries, keys) matrix, which `edit` may change."""
 
-    def attention(_, q, k, v, heads, mask=None, skip_reshape=False, **__):
+    def override(_, q, k, v, heads, mask=None, skip_reshape=False, **__):
         if not skip_reshape:
             q, k, v = (x.reshape(*x.shape[:2], heads, -1).transpose(1, 2) for x in (q, k, v))
         scores = q @ k.mT / q.shape[-1] ** 0.5 + (0 if mask is None else mask[:, None])
@@ -32,7 +33,7 @@ def materialised(model, edit):
         edit(weights)
         return (weights @ v).transpose(1, 2).flatten(2)
 
-    return overridden(model, attention)
+    return overridden(model, override)
 
 
 def image_to_text(family, weights, grid):
@@ -140,3 +141,26 @@ def test_maps_recorded_in_a_window_are_those_of_that_crop(family):
     (on_crop,) = record_maps(model, prompt, prompt, latent[..., -8:, -8:], SIGMA).values()
     assert_near(in_windows[..., -2:, -2:], on_crop[..., -2:, -2:])
     assert_near(in_windows.sum(1), torch.ones(1, *in_windows.shape[-2:]))
+
+
+def late_pass(model, family):
+    """One pass with both windows and maps."""
+    prompt = flow_prompt(1, guidance=2.0)  # Flux embeds 1000 times this, which bfloat16 holds
+    given = {"model": model, "positive": prompt, "negative": prompt, "sigma": SIGMA}
+    reusing = call("FreCaSAttentionReuse", latent=flow_latent(family, 8, 8, seed=1), **given)
+    return one_pass(reusing, prompt, flow_latent(family, 12, 16, seed=2))
+
+
+@pytest.mark.parametrize("family", ["SD3", "Qwen-Image"])
+@pytest.mark.parametrize("name", ["attention_basic", "attention_split", "attention_sub_quad"])
+def test_comfyuis_other_kernels_give_the_same(family, name):
+    model, kernel = tiny_transformer(family), getattr(attention, name)
+    swapped = overridden(model, lambda _, *args, **kwargs: kernel(*args, **kwargs))
+    assert_near(late_pass(swapped, family), late_pass(model, family))
+
+
+@pytest.mark.parametrize("family", ["SD3", "Flux", "Qwen-Image", "Wan"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_stays_near(family, dtype):
+    halved = late_pass(tiny_transformer(family, dtype=dtype), family)
+    assert 0 < distance(halved, late_pass(tiny_transformer(family), family)) < 0.05
