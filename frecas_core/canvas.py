@@ -83,6 +83,7 @@ def fuse(size: Size, pieces: Iterable[Piece]) -> Tensor:
     """
     total = coverage = None
     for window, values, weight in pieces:
+        values = values if total is None else values.to(total.device)  # with several GPUs
         weight = torch.as_tensor(weight, dtype=torch.float32, device=values.device)
         weight = weight.expand(*weight.shape[:-2], *window.size)
         if total is None or coverage is None:

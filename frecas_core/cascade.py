@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .canvas import Size, resize
 from .codec import Codec, each_image
+from .limits import check_area
 from .plan import Plan, Stage
 
 Maps = TypeVar("Maps")
@@ -30,6 +31,7 @@ Noise = Callable[[Stage, Tensor], Tensor]
 
 def transition(latent: Tensor, size: Size, codec: Codec, method: str = "bilinear") -> Tensor:
     """Bring a clean latent to `size` by way of pixels, one image at a time."""
+    check_area("The size", size.times(codec.cell))
     return each_image(lambda one: _encode_at(codec.decode(one), size, codec, method), latent)
 
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Native(NamedTuple):
     """What the planner knows of a model."""
 
-    family: str  # a column of the presets: "sd", "sdxl" or "flow"
+    family: str  # a column of the presets: "sd", "sdxl", "sd3" or "flow"
     pixels: int  # the side of the square it was trained on, or 0 if that is not known
     cell: int  # pixels along a latent cell
     shift: float = 1  # of a flow model's schedule at that size
@@ -29,7 +29,7 @@ class Native(NamedTuple):
 
     @property
     def flow(self) -> bool:
-        return self.family == "flow"
+        return self.family in ("flow", "sd3")
 
     def side(self, pixels: int | None = None) -> int:
         """In cells. `pixels` is the user's word on it."""
@@ -151,6 +151,9 @@ def chained(stages: list[Stage], exits: Sequence[float], native: Native, recipe:
     """Number and tile the stages, and have each but the last hand over at its exit."""
     stages = [replace(stage, index=index) for index, stage in enumerate(stages)]
     stages = [replace(s, tiling=_tiling_for(s, len(stages) > 1, native, recipe)) for s in stages]
+    for stage in stages:
+        if stage.tiling:
+            stage.tiling.check_on(stage.size)
     for (stage, following), exit_sigma in zip(pairwise(stages[:]), exits, strict=True):
         # Maps from tiles would lack the whole view, and would grow with the canvas.
         sees_all = stage.index == 0 or stage.tiling is None

@@ -68,7 +68,7 @@ def fitting_tiling(
         return Tiling(tile, Size(*(min(overlap, side - 1) for side in tile)), "fast", wrap, False)
 
     def work(option: Tiling) -> tuple[int, int]:
-        return len(option.windows(size)) * option.tile_on(size).area, max(option.tile)
+        return option.count_on(size) * option.tile_on(size).area, max(option.tile)
 
     if whole.area <= limit**2 and max(whole) <= longest:
         return None if wrap == "none" else tiling(whole)

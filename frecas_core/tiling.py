@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .canvas import Size, Window
 from .checks import check_choice
+from .limits import MAX_TILES, check_count
 
 WRAPS = {"none": (False, False), "x": (False, True), "y": (True, False), "both": (True, True)}
 OVERLAPS = {"fast": 1 / 8, "paper": 7 / 8}  # of the tile, by mode
@@ -94,6 +95,14 @@ class Tiling:
 
     def splits(self, canvas: Size) -> bool:
         return self.wrap != "none" or self.tile_on(canvas) != canvas
+
+    def count_on(self, canvas: Size) -> int:
+        """Of the grid that stands still. A shifting one can have a row and a column more."""
+        return math.prod(len(axis.starts(None)) for axis in self.axes(canvas))
+
+    def check_on(self, canvas: Size) -> None:
+        mend = "Make the tiles larger, or their overlap less."
+        check_count("The number of tiles", self.count_on(canvas), MAX_TILES, mend)
 
     def windows(self, canvas: Size, seed: int | None = None, step: int = 0) -> list[Window]:
         """The tiles at one step of a run. Without a seed, the grid stands still."""

@@ -10,15 +10,13 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..frecas_core import Recipe, Size
-from ..frecas_core.checks import check_range
+from ..frecas_core.limits import check_area
 from ..frecas_core.tiling import WRAPS
 from ..frecas_core.upscale import USUAL_CHANGE
 from . import inputs
 from .cascade import recipe_input
 from .host.sampling import Conditioning, cfg_guider
 from .host.upscale import upscale
-
-SCALES = (0.1, 16)
 
 
 class FreCaSUpscale(io.ComfyNode):
@@ -36,7 +34,7 @@ class FreCaSUpscale(io.ComfyNode):
                 *inputs.prompts("What the image shows."),
                 inputs.vae(),
                 io.Image.Input("image", tooltip="Of any size, with or without alpha."),
-                inputs.number("scale", 2, *SCALES, "How many times longer each side gets."),
+                inputs.number("scale", 2, 0.1, 16, "How many times longer each side gets."),
                 *inputs.optional(
                     inputs.number(
                         "change",
@@ -87,7 +85,6 @@ class FreCaSUpscale(io.ComfyNode):
             raise ValueError(
                 "image is empty, not finite or not an image. Connect a grey or RGB one."
             )
-        check_range("change", change, 0, 1)
         pixels = asked_size(Size(*image.shape[1:3]), scale, height, width)
         guider = cfg_guider(model, positive, negative, cfg)
         sampler = comfy.samplers.sampler_object(sampler_name)
@@ -103,14 +100,7 @@ def size_input(name: str) -> io.Input:
 
 
 def asked_size(source: Size, scale: float, height: int, width: int) -> Size:
-    check_range("scale", scale, *SCALES)
-    check_range("width", width, 0)
-    check_range("height", height, 0)
     in_shape = source.times(max(height / source.height, width / source.width) or scale)
     size = Size(height or in_shape.height, width or in_shape.width)
-    if size.area > inputs.MAX_PIXELS**2:
-        raise ValueError(
-            f"scale, width and height ask for {size.width}x{size.height}, which is more area than "
-            f"{inputs.MAX_PIXELS}x{inputs.MAX_PIXELS}. Ask for less."
-        )
+    check_area("With this scale, width and height the image", size)
     return size

@@ -19,8 +19,9 @@ from ...frecas_core.sizes import NEAR_NATIVE
 from .announce import announce
 from .families import native_of, say_what_is_off
 from .hooks import TILES, Run, before_each_run, copy_guider
-from .maps import PromptMaps
+from .maps import PromptMaps, maps_of
 from .memory import first_that_fits, network_tile, vae_tile
+from .momentum import forget_momentum
 from .sampling import sample, stage_seed
 from .stage_guider import stage_guider
 from .tile_conds import stranded_in
@@ -119,7 +120,7 @@ class CascadeRun:
     def attempt(self, stage: Stage, start: Start[PromptMaps]) -> tuple[Tensor, PromptMaps | None]:
         target = self.plan.stages[-1].size
         guider, exchange = stage_guider(self.guider, stage, start, target, self.codec)
-        before_each_run(guider.model_options, TILES, partial(self.tile, stage, start.clean))
+        before_each_run(guider.model_options, TILES, partial(self.prepare, stage, start.clean))
         done = sum(earlier.steps for earlier in self.plan.stages[: stage.index])
 
         def report(step: int, x0: Tensor, x: Tensor, _: int) -> None:
@@ -136,7 +137,8 @@ class CascadeRun:
         self.outcomes.append(Outcome(stage, result, self.focus_of(maps or {})))
         return result, maps
 
-    def tile(self, stage: Stage, clean: Tensor, run: Run) -> None:
+    def prepare(self, stage: Stage, clean: Tensor, run: Run) -> None:
+        forget_momentum(run)
         if stage.tiling is None:
             return
         # Tiles that stand still are as large as the card can take.
@@ -149,8 +151,8 @@ class CascadeRun:
 
     def focus_of(self, maps: PromptMaps) -> Tensor | None:
         prompts = (cond.get("cross_attn") for cond in self.guider.original_conds["positive"])
-        found = next((maps[prompt] for prompt in prompts if prompt in maps), None)
-        return None if found is None else _within(found, FOCUS_SHOWN)
+        found = (maps_of(maps, prompt) for prompt in prompts if prompt is not None)
+        return next((_within(one, FOCUS_SHOWN) for one in found if one is not None), None)
 
     def prediction(self) -> Tensor:
         return self.model.model.process_latent_out(self.x0.float())

@@ -16,7 +16,8 @@ LARGEST_CALL = 4096  # pixels a side; more would take memory, and gain nothing
 NATIVE_SIDES = (1.25, 2.25, 4, 8)  # few, so that most cards choose alike; a quarter is overlap
 VAE_TILES = (448, 576, 768, 1088)  # pixels
 
-Way, Result = TypeVar("Way"), TypeVar("Result")
+Way = TypeVar("Way")
+Result = TypeVar("Result")
 
 
 def network_tile(model: ModelPatcher, native_side: int, cell: int, batch: int) -> int:

@@ -15,6 +15,10 @@ from comfy.model_patcher import ModelPatcher
 from comfy.samplers import CFGGuider, Sampler
 from torch import Tensor
 
+from ...frecas_core import Size
+from ...frecas_core.limits import check_area
+from .families import native_of
+
 Latent = dict[str, Any]
 Conditioning = list[list[Any]]
 WRAP_KEY = "multidiffusion_wrap"  # in a LATENT, for the decoder
@@ -42,6 +46,7 @@ def fit_latent(model: ModelPatcher, latent: Latent, name: str) -> Latent:
     ratios = {key: latent.pop(key, None) for key in list(inspect.signature(fix).parameters)[2:]}
     samples = latent["samples"] = fix(model, latent["samples"], **ratios)
     check_still(name, samples.shape, samples.is_nested or latent.get("type") == "audio")
+    check_area(name, Size.of(samples).times(native_of(model).cell))
     space = model.get_model_object("latent_format")
     if (samples.ndim - 2, samples.shape[1]) != (space.latent_dimensions, space.latent_channels):
         raise ValueError(

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...frecas_core import Plan, Size, Stage, Tiling, Window, fuse
 from ...frecas_core.canvas import Piece
+from ...frecas_core.limits import check_area
 from .announce import announce
 from .control import stack_crops
 from .families import native_of
@@ -30,6 +31,7 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
 
     def prepare(run: Run) -> None:
         check_still("The sampler's latent", run.shape)
+        check_area("The sampler's latent", run.canvas.times(native.cell))
         if splits := tiling.splits(run.canvas):
             tile_run(run, tiling, native.cell)
         stage = Stage(run.canvas, tuple(run.sigmas), tiling=tiling if splits else None)
@@ -43,6 +45,7 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
 def tile_run(run: Run, tiling: Tiling, cell: int, together: int = MAX_BATCH) -> None:
     """`together` is the most tiles in one call."""
     check_can_tile(run)
+    tiling.check_on(run.canvas)
     pixels = tiling.tile_on(run.canvas).times(cell)
     run.edit_conds(lambda cond: sized_for_tile(cond, pixels))
     tiles = TiledRun(run, tiling, together)

@@ -13,6 +13,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from ...frecas_core import Codec, Size, resize, tiled_codec
 from ...frecas_core.checks import check_range
 from ...frecas_core.codec import each_image
+from ...frecas_core.limits import check_area
 from .families import native_of
 from .memory import first_that_fits, vae_tile
 
@@ -52,6 +53,7 @@ def decode(vae: VAE | None, latents: Tensor, wrap: str, tile_pixels: int | None)
             "vae. Connect the VAE of the model that made it, or for video use VAE Decode."
         )
     cell = vae.spacial_compression_encode()
+    check_area("samples", Size.of(latents).times(cell))
     check_range("tile_size", tile_pixels, 16 * cell)
     tile = tile_pixels // cell if tile_pixels else None
     return codec_of(vae, wrap, tile).decode(latents).movedim(1, -1)
