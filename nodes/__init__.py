@@ -4,6 +4,7 @@ from comfy_api.latest import ComfyExtension, io
 
 from .aliases import searchable
 from .cascade import FreCaSRecipe, FreCaSSampler, FreCaSSamplerCustom
+from .inspection import FreCaSInspect
 from .regions import (
     MultiDiffusionApplyRegions,
     MultiDiffusionRegion,
@@ -19,6 +20,7 @@ NODES = [
     FreCaSSamplerCustom,
     FreCaSUpscale,
     FreCaSRecipe,
+    FreCaSInspect,
     FreCaSTransition,
     FreCaSGuider,
     FreCaSAttentionReuse,
