@@ -8,13 +8,18 @@ ATTENTION_SHARE = 0.13  # of a pass at native size; counted, it is 0.11 in SDXL 
 
 def relative_cost(plan: Plan, native: Native, direct_steps: int) -> float:
     """Against `direct_steps` of plain sampling at the final size. The VAE is left out."""
-    side = native.pixels / native.cell
+    # A model of unknown size starts at the one that the user gave for it.
+    side = native.pixels / native.cell or _calls(plan.stages[0])[0].area ** 0.5
     work = sum(stage.steps * _step_cost(stage, side) for stage in plan.stages)
     return work / (direct_steps * _pass_cost(plan.stages[-1].size, None, side))
 
 
 def _step_cost(stage: Stage, native_side: float) -> float:
-    return _pass_cost(stage.size, stage.attention_window, native_side)
+    return sum(_pass_cost(size, stage.attention_window, native_side) for size in _calls(stage))
+
+
+def _calls(stage: Stage) -> list[Size]:
+    return [w.size for w in stage.tiling.windows(stage.size, 0)] if stage.tiling else [stage.size]
 
 
 def _pass_cost(size: Size, window: int | None, native_side: float) -> float:

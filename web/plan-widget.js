@@ -6,7 +6,7 @@ import { div, passWheelToGraph } from "./dom.js";
 import { nodeAt, upstream } from "./graph.js";
 import { drawPlan } from "./plan-picture.js";
 
-const HEIGHT = 170;
+const HEIGHT = 190;
 const PLANNERS = new Set([
   "FreCaSSampler",
   "FreCaSSamplerCustom",
@@ -29,6 +29,7 @@ export function addPlanWidget(node) {
   const widget = node.addDOMWidget("plan", "frecas-plan", picture, {
     serialize: false,
     hideOnZoom: false,
+    hideInPanel: true,
     getMinHeight: () => HEIGHT,
     getMaxHeight: () => HEIGHT,
   });

@@ -19,6 +19,7 @@ export function addRegionWidget(node, name, [, spec]) {
     setValue: (value) => editor.setText(typeof value === "string" ? value : JSON.stringify(value)),
     getMinHeight: () => 280,
     hideOnZoom: false,
+    hideInPanel: true,
     socketless: true,
   });
   return { widget, minWidth: 400, minHeight: 500 };

@@ -5,7 +5,7 @@ from typing import Any
 
 from comfy_execution.utils import get_executing_context
 
-from ...frecas_core import Native, Plan, Stage
+from ...frecas_core import Native, Plan, Size, Stage, Tiling
 from ...frecas_core.price import relative_cost
 
 MESSAGE = "frecas.plan"
@@ -33,13 +33,22 @@ def announce(plan: Plan, native: Native, direct_steps: int) -> None:
 
 
 def _describe(stage: Stage, cell: int) -> dict[str, Any]:
-    """In pixels."""
     return {
         **stage.size.times(cell)._asdict(),
         "steps": stage.steps,
         "sigmas": stage.sigmas[:-1] if stage.hands_over else stage.sigmas,
-        "tiles": [],
+        "tiles": stage.tiling and _describe_tiles(stage.tiling, stage.size, cell),
     }
+
+
+def _describe_tiles(tiling: Tiling, canvas: Size, cell: int) -> dict[str, Any]:
+    """A shifting grid is shown at one of its places."""
+    down, across = canvas
+    boxes = [
+        {"x": x / across, "y": y / down, "width": width / across, "height": height / down}
+        for y, x, height, width in tiling.windows(canvas, seed=0)
+    ]
+    return {**tiling.tile_on(canvas).times(cell)._asdict(), "boxes": boxes}
 
 
 def _workflow_id(server: Any) -> str | None:
