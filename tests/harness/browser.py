@@ -139,16 +139,23 @@ class Editor:
         )
         self.frames()
 
-    def run(self):
-        """Queue the workflow as the Run button does. Gives the run's entry in the history."""
+    def queue(self):
+        """As the Run button does. Gives the prompt's id."""
         with self.page.expect_response(is_queueing) as sent:
             self.command("Comfy.QueuePrompt")
         assert sent.value.ok, sent.value.text()
-        prompt_id, deadline = sent.value.json()["prompt_id"], time.monotonic() + 5 * PATIENCE / 1000
+        return sent.value.json()["prompt_id"]
+
+    def wait_for_run(self, prompt_id):
+        """Gives its entry in the history."""
+        deadline = time.monotonic() + 5 * PATIENCE / 1000
         while not (history := self.server.request(f"/history/{prompt_id}")):
             assert time.monotonic() < deadline, "The run did not end."
             self.page.wait_for_timeout(200)
         return history[prompt_id]
+
+    def run(self):
+        return self.wait_for_run(self.queue())
 
     def saved_image(self, run):
         assert run["status"]["status_str"] == "success", run["status"]["messages"][-1]

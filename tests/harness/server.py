@@ -36,10 +36,13 @@ class Server:
 
     def request(self, route: str, body: Json | None = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
+        return json.loads(self.read(route, data) or "null")
+
+    def read(self, route: str, data: bytes | None = None) -> bytes:
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             with without_proxy.open(self.url + route, data) as reply:
-                return json.loads(reply.read() or "null")
+                return reply.read()
         except urllib.error.HTTPError as error:
             raise PromptError(error.read().decode()) from None
 

@@ -8,6 +8,7 @@ from .environment import PACK
 Json = dict[str, Any]
 WORKFLOWS = PACK / "workflows"
 TEMPLATES = sorted(path.stem for path in WORKFLOWS.glob("*.json"))
+LOADERS = {"CheckpointLoaderSimple": 0, "UNETLoader": 0, "CLIPLoader": 1, "VAELoader": 2}
 WIDGET_KINDS = ("INT", "FLOAT", "STRING", "BOOLEAN", "COMBO")
 
 
@@ -59,15 +60,21 @@ def widget_names(schema: Json) -> list[str]:
     return names
 
 
-def inputs_of(prompt: Json, title: str) -> Json:
-    """The inputs of the node that has this title, or this type and no title."""
-    return next(node["inputs"] for node in prompt.values() if node["_meta"]["title"] == title)
+def inputs_of(prompt: Json, name: str) -> Json:
+    """The inputs of the first node that has this title or type."""
+    named = (n for n in prompt.values() if name in (n["_meta"]["title"], n["class_type"]))
+    return next(named)["inputs"]
 
 
-def use_small_model(prompt: Json) -> None:
-    for node in prompt.values():
-        if node["class_type"] == "CheckpointLoaderSimple":
-            node.update(class_type="SmallModelLoader", inputs={})
+def use_small_model(prompt: Json, kind: str = "unet") -> None:
+    """Every loader becomes the small model's, which has a checkpoint loader's outputs."""
+    shifts = {key: LOADERS.get(node["class_type"]) for key, node in prompt.items()}
+    for key, node in prompt.items():
+        if shifts[key] is not None:
+            node.update(class_type="SmallModelLoader", inputs={"kind": kind})
+        for link in node["inputs"].values():
+            if isinstance(link, list):
+                link[1] += shifts[link[0]] or 0
 
 
 def model_links(workflow: Json) -> list[Json]:

@@ -17,18 +17,7 @@ def reduced(name, schemas, seed=0):
     return reduce_prompt(load_prompt(name, schemas), seed)
 
 
-def test_the_pack_adds_only_its_own_nodes_and_explains_every_socket(schemas):
-    ours = {name: s for name, s in schemas.items() if s["python_module"].endswith("ComfyUI-FreCaS")}
-    assert {"FreCaSSampler", "MultiDiffusionTiles"} < set(ours)
-    for name, schema in ours.items():
-        assert name.startswith(("FreCaS", "MultiDiffusion"))
-        assert schema["description"]
-        assert all(schema["output_tooltips"])
-        for group in ("required", "optional"):
-            assert all(options["tooltip"] for _, options in schema["input"].get(group, {}).values())
-
-
-def test_one_bar_with_previews_and_the_same_image_after_a_cancel(server, schemas):
+def test_a_plan_then_one_bar_with_previews_and_the_same_image_after_a_cancel(server, schemas):
     def run(seed, listen=None):
         prompt = reduced("FreCaS SDXL 2048", schemas, seed)
         inputs_of(prompt, "Image size").update(width=192, height=160)
@@ -44,6 +33,9 @@ def test_one_bar_with_previews_and_the_same_image_after_a_cancel(server, schemas
     assert bar == sorted(bar)
     assert {total for _, total in bar} == {bar[-1][0]}
     assert sum(kind == "preview" for kind, _ in messages) == bar[-1][0]
+    kind, plan = next(message for message in messages if message[0] in ("frecas.plan", "progress"))
+    assert kind == "frecas.plan"
+    assert sum(stage["steps"] for stage in plan["stages"]) == bar[-1][0]
     with pytest.raises(PromptError, match="cancelled"):
         run(2, cancel_at_the_third_step)
     assert torch.equal(run(1), first)

@@ -3,6 +3,7 @@
 import pytest
 
 from harness.browser import open_editor
+from harness.reduced import draw_example
 from harness.workflows import TEMPLATES, load_workflow, model_links
 
 
@@ -14,6 +15,7 @@ def window(server):
             file = server.folder / "models" / link["directory"] / link["name"]
             file.parent.mkdir(parents=True, exist_ok=True)
             file.touch()
+    draw_example(server.folder / "input" / "example.png")
     with open_editor(server) as editor:
         yield editor
 

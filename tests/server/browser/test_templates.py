@@ -7,7 +7,7 @@ import torch
 from playwright.sync_api import expect
 
 from harness.browser import RENDERERS
-from harness.reduced import read_image, reduce_prompt
+from harness.reduced import EXAMPLE_SIDE, read_image, reduce_prompt
 from harness.workflows import TEMPLATES, inputs_of, load_prompt, load_workflow, workflow_with
 from small_model.measures import colour_masks, count_objects
 
@@ -29,6 +29,7 @@ def overlaps(editor):
 
 def open_from_the_browser(editor, name):
     editor.command("Comfy.BrowseTemplates")
+    editor.page.get_by_role("dialog").get_by_text("ComfyUI-FreCaS").first.click()
     card = editor.page.get_by_test_id(f"template-workflow-{name}")
     card.scroll_into_view_if_needed()
     expect(card.locator("img").first).not_to_have_js_property("naturalWidth", 0)
@@ -42,6 +43,13 @@ def inputs_by_id(prompt):
     return {key: (node["class_type"], node["inputs"]) for key, node in prompt.items()}
 
 
+def expected_size(name, prompt):
+    if "upscale" in name:
+        return (EXAMPLE_SIDE * inputs_of(prompt, "FreCaSUpscale")["scale"],) * 2
+    size, growth = inputs_of(prompt, "Image size"), 2 if "by hand" in name else 1
+    return size["height"] * growth, size["width"] * growth
+
+
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_a_template_opens_tidily_and_gives_its_image(name, editor, server, schemas):
     open_from_the_browser(editor, name)
@@ -52,11 +60,11 @@ def test_a_template_opens_tidily_and_gives_its_image(name, editor, server, schem
 
     images = server.run(reduce_prompt(prompt))
     (image,) = (read_image(path) for path in images if path.parent.name == "output")
-    size, growth = inputs_of(prompt, "Image size"), 2 if "by hand" in name else 1
-    assert image.shape == (size["height"] * growth, size["width"] * growth, 3)
+    height, width = expected_size(name, prompt)
+    assert image.shape == (height, width, 3)
     if "regions" in name:
         blue, red = (colour_masks(image)[colour].nonzero()[:, 1] for colour in ("blue", "red"))
-        assert blue.float().mean() < size["width"] / 2 < red.float().mean()
+        assert blue.float().mean() < width / 2 < red.float().mean()
     else:
         assert set(count_objects(image)) == {"red"}
 
