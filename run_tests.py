@@ -5,9 +5,12 @@ import sys
 
 from tests.harness.environment import PACK, enter_environment
 
+WORKERS = 2
+
 if __name__ == "__main__":
     enter_environment()
     import pytest
 
     os.chdir(PACK)
-    raise SystemExit(pytest.main(sys.argv[1:]))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // WORKERS)))
+    raise SystemExit(pytest.main([f"-n={WORKERS}", "--dist=loadgroup", *sys.argv[1:]]))
