@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from playwright.sync_api import expect, sync_playwright
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
+DEBIAN = ("--no-install-recommends", "chromium", "fonts-liberation")
 FLAGS = (
     "--disable-gpu",
     "--no-proxy-server",
@@ -41,11 +42,9 @@ def install_chromium():
     is_root = sys.platform == "linux" and os.geteuid() == 0
     if is_root and platform.freedesktop_os_release()["ID"] == "debian":
         subprocess.run(["apt-get", "-qq", "update"], check=True)
-        subprocess.run(
-            ["apt-get", "-qq", "install", "--no-install-recommends", NAMES[0]], check=True
-        )
+        subprocess.run(["apt-get", "-qq", "install", *DEBIAN], check=True)
     else:
-        subprocess.run([sys.executable, "-m", "playwright", "install", NAMES[0]], check=True)
+        subprocess.run([sys.executable, "-m", "playwright", "install", "chromium"], check=True)
 
 
 @contextmanager
