@@ -9,10 +9,12 @@ from torch import Tensor
 
 from .canvas import Size
 from .checks import check_range
+from .limits import MAX_BOXES_TEXT, check_count
 
 VERSION = 1
 ROUNDING = 1e-3  # how far a box may run past the canvas, as thirds written in decimals do
 EXAMPLE = '{"prompt": "a boat", "x": 0.1, "y": 0.5, "width": 0.4, "height": 0.3}'
+WRONG_FORM = f'boxes must have the form {{"version": {VERSION}, "boxes": [{EXAMPLE}]}}.'
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ def parse_boxes(text: str) -> list[Box]:
 
 
 def _entries(text: str) -> list[Any]:
+    check_count("The length of boxes", len(text), MAX_BOXES_TEXT, "Use fewer or shorter prompts.")
     text = text.removeprefix("\ufeff")
     if not text.strip():
         return []
@@ -71,6 +74,8 @@ def _entries(text: str) -> list[Any]:
             f"boxes is not JSON at line {error.lineno}, column {error.colno}, near "
             f"{text[max(error.pos - 15, 0) : error.pos + 15]!r}: {error.msg}. Mend the text there."
         ) from None
+    except RecursionError:
+        raise ValueError(WRONG_FORM) from None
     if isinstance(document, dict) and document.setdefault("version", VERSION) != VERSION:
         raise ValueError(
             f"boxes has a version other than {VERSION}, which is the one this release reads. "
@@ -79,7 +84,7 @@ def _entries(text: str) -> list[Any]:
     match document:
         case {"version": _, "boxes": list(entries), **others} if not others:
             return entries
-    raise ValueError(f'boxes must have the form {{"version": {VERSION}, "boxes": [{EXAMPLE}]}}.')
+    raise ValueError(WRONG_FORM)
 
 
 def _box(entry: Any) -> Box:

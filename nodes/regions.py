@@ -12,6 +12,7 @@ from torch import Tensor
 from ..frecas_core import Size
 from ..frecas_core.boxes import VERSION, parse_boxes
 from ..frecas_core.checks import check_choice, check_range
+from ..frecas_core.limits import MAX_REGIONS, check_count
 from . import inputs
 from .host.region_conds import Region
 from .host.regions import Bootstrap, with_regions
@@ -78,6 +79,10 @@ def in_regions(
     )
 
 
+def check_region_count(count: int) -> None:
+    check_count("The number of regions", count, MAX_REGIONS, "Join those that share a prompt.")
+
+
 class MultiDiffusionRegion(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -125,6 +130,7 @@ class MultiDiffusionRegion(io.ComfyNode):
         if mask is None or mask.ndim < 2 or not mask.numel() or not mask.isfinite().all():
             raise ValueError("mask is missing or not finite. Connect one that marks the region.")
         check_range("weight", weight, 0)
+        check_region_count(len(regions) + 1)
         mask = mask.reshape(-1, *mask.shape[-2:]).float().clamp(0, 1)
         if not (weight and mask.any()):
             logging.warning(
@@ -167,6 +173,8 @@ class MultiDiffusionRegionEditor(io.ComfyNode):
     ) -> io.NodeOutput:
         if clip is None:
             raise ValueError("clip is missing. Connect a loader that has a text encoder.")
+        regions, active = regions or (), [box for box in parse_boxes(boxes) if box.weight]
+        check_region_count(len(regions) + len(active))
         drawn = [
             Region(
                 clip.encode_from_tokens_scheduled(clip.tokenize(box.prompt)),
@@ -174,10 +182,9 @@ class MultiDiffusionRegionEditor(io.ComfyNode):
                 box.mask(BOX_MASK)[None],
                 box.weight,
             )
-            for box in parse_boxes(boxes)
-            if box.weight
+            for box in active
         ]
-        return io.NodeOutput((*(regions or ()), *drawn))
+        return io.NodeOutput((*regions, *drawn))
 
 
 class MultiDiffusionApplyRegions(io.ComfyNode):

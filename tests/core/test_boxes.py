@@ -47,6 +47,8 @@ def test_no_boxes(text):
         ('{"version": 2, "layers": []}', "version other than 1"),
         (json.dumps([BOAT]), "must have the form"),
         ('{"boxes": [], "regions": []}', "must have the form"),
+        pytest.param("[" * 100_000, "must have the form", id="nested"),
+        pytest.param(" " * 1_000_001, "length of boxes comes to 1,000,001", id="long"),
         (document(BOAT, [0, 0, 1, 1]), "box 2: it is not an object"),
         (document(BOAT, BOAT | {"wieght": 2}), "box 2: 'wieght' is not a key"),
         (document({"prompt": "a", "x": 0}), "box 1: y is missing"),

@@ -33,3 +33,11 @@ def test_a_new_editor_adds_nothing():
 def test_a_checkpoint_without_a_text_encoder():
     with pytest.raises(ValueError, match="clip is missing"):
         edit(LEFT, clip=None)
+
+
+def test_too_many_regions_are_refused_before_any_is_encoded():
+    full = edit(LEFT) * 256
+    with pytest.raises(ValueError, match="number of regions comes to 257"):
+        edit(LEFT, clip=object(), regions=full)
+    with pytest.raises(ValueError, match="number of regions comes to 257"):
+        call("MultiDiffusionRegion", conditioning=full[0].positive, mask=full[0].mask, regions=full)
