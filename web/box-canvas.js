@@ -83,6 +83,7 @@ export class BoxCanvas {
     const on = (type, act) => this.canvas.addEventListener(type, act, { signal: listening.signal });
     const stop = () => {
       listening.abort();
+      this.cancelDrag = null;
       this.draw();
     };
     let box;
@@ -98,7 +99,7 @@ export class BoxCanvas {
       stop();
     });
     on("pointercancel", stop);
-    on("keydown", ({ key }) => key === "Escape" && stop());
+    this.cancelDrag = stop;
     this.canvas.setPointerCapture(start.pointerId);
     this.canvas.focus({ preventScroll: true });
   }
@@ -108,6 +109,10 @@ export class BoxCanvas {
     const { editor } = this;
     const { key, shiftKey } = event;
     const box = editor.boxes[editor.selected];
+    if (this.cancelDrag) {
+      event.stopPropagation(); // any other key would change the boxes under the drag
+      return key === "Escape" && this.cancelDrag();
+    }
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     if (box && key.length === 1 && key !== " ") {
       event.stopPropagation();

@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 from playwright.sync_api import expect, sync_playwright
@@ -104,12 +103,20 @@ class Editor:
 
     def reset(self, vue_nodes):
         """An empty workflow in a new tab, with no dialog over it."""
-        self.page.keyboard.press("Escape")
+        self.close_dialogs()
         self.command("Comfy.NewBlankWorkflow")
         self.page.evaluate(
             "(on) => app.extensionManager.setting.set('Comfy.VueNodes.Enabled', on)", vue_nodes
         )
         self.vue_nodes = vue_nodes
+
+    def close_dialogs(self):
+        for _ in range(100):
+            if not self.page.get_by_role("dialog").count():
+                return
+            self.page.keyboard.press("Escape")
+            self.page.wait_for_timeout(200)
+        raise AssertionError("A dialog will not close.")
 
     def command(self, name):
         self.page.evaluate("(name) => app.extensionManager.command.execute(name)", name)
@@ -140,17 +147,25 @@ class Editor:
 
     def queue(self):
         """As the Run button does. Gives the prompt's id."""
+        self.page.evaluate("""() => {
+          window.ended = new Set();
+          for (const end of ["execution_success", "execution_error"]) {
+            app.api.addEventListener(end, ({ detail }) => ended.add(detail.prompt_id));
+          }
+        }""")
         with self.page.expect_response(is_queueing) as sent:
             self.command("Comfy.QueuePrompt")
         assert sent.value.ok, sent.value.text()
         return sent.value.json()["prompt_id"]
 
     def wait_for_run(self, prompt_id):
-        """Gives its entry in the history."""
-        deadline = time.monotonic() + 5 * PATIENCE / 1000
+        """Until the page has heard of its end. Gives its entry in the history."""
+        self.page.wait_for_function(
+            "(id) => ended.has(id)", arg=prompt_id, polling=200, timeout=5 * PATIENCE
+        )
         while not (history := self.server.request(f"/history/{prompt_id}")):
-            assert time.monotonic() < deadline, "The run did not end."
-            self.page.wait_for_timeout(200)
+            self.page.wait_for_timeout(100)
+        self.frames()
         return history[prompt_id]
 
     def run(self):

@@ -37,11 +37,12 @@ class Pad:
         area = self.canvas.bounding_box()
         return area["x"] + x * area["width"], area["y"] + y * area["height"]
 
-    def drag(self, start, end):
+    def drag(self, start, end, *keys):
         start, end = self.point_to(*start), self.point_to(*end)
         self.page.mouse.move(*start)
         self.page.mouse.down()
         self.page.mouse.move(*end, steps=2)
+        self.press(*keys)
         self.page.mouse.up()
 
     def press(self, *keys):
@@ -122,6 +123,8 @@ def test_keys_fields_and_undo(editor, pad):
     pad.keys.up("Shift")
     second = (0.5, 0.5, 0.5, 0.5)
     pad.assert_places(first, second)
+    pad.drag((0.9, 0.9), (0.1, 0.1), "Escape")
+    pad.assert_places(first, second)
     pad.press("Shift+Tab", "Delete", "Delete")  # the second finds no box, and spares the node
     pad.assert_places(second)
     pad.press("Control+z")
@@ -181,6 +184,7 @@ def test_broken_text_is_kept_and_refused_by_its_place(editor, pad):
     assert "line 2, column 32" in error["exception_message"]
     assert pad.texts() == [broken]
 
+    editor.close_dialogs()
     mended = broken.replace('" "x"', '", "x"')
     source.fill(mended)
     expect(pad.drawn).to_have_count(1)
