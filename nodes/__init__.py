@@ -4,6 +4,7 @@ from comfy_api.latest import ComfyExtension, io
 
 from .aliases import searchable
 from .cascade import FreCaSRecipe, FreCaSSampler, FreCaSSamplerCustom
+from .checked import checked
 from .inspection import FreCaSInspect
 from .regions import (
     MultiDiffusionApplyRegions,
@@ -15,7 +16,7 @@ from .stages import FreCaSAttentionReuse, FreCaSGuider, FreCaSTransition
 from .tiles import MultiDiffusionDecode, MultiDiffusionTiledSampler, MultiDiffusionTiles
 from .upscale import FreCaSUpscale
 
-NODES = [
+UNCHECKED = [
     FreCaSSampler,
     FreCaSSamplerCustom,
     FreCaSUpscale,
@@ -32,6 +33,7 @@ NODES = [
     MultiDiffusionRegionSampler,
     MultiDiffusionDecode,
 ]
+NODES = list(map(checked, UNCHECKED))
 
 
 class FreCaSExtension(ComfyExtension):

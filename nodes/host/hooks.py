@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from comfy.model_patcher import ModelPatcher, create_model_options_clone
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
+from comfy.sampler_helpers import cleanup_models
 from comfy.samplers import CFGGuider
 from torch import Tensor
 
@@ -73,7 +74,12 @@ def before_each_run(options: Options, layer: str, prepare: Callable[[Run], None]
     def outer_sample(executor: WrapperExecutor, noise: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         _, _, sigmas, *_, seed = args
         prepare(Run(executor.class_obj, noise.shape, sigmas.tolist(), seed or 0))
-        return executor(noise, *args, **kwargs)
+        try:
+            return executor(noise, *args, **kwargs)
+        except BaseException:
+            # After a cancel or an error, ComfyUI leaves ControlNets holding this run's hints.
+            cleanup_models(executor.class_obj.conds, [])
+            raise
 
     wrap(options, WrappersMP.OUTER_SAMPLE, layer, outer_sample)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import comfy.model_management
 import comfy.sample
-import comfy.sampler_helpers
 import comfy.samplers
 import comfy.utils
 import torch
@@ -87,12 +86,7 @@ def sample(
     callback: Callable[..., None] | None = None,
 ) -> Tensor:
     quiet = not comfy.utils.PROGRESS_BAR_ENABLED
-    try:
-        samples = guider.sample(
-            noise, latent, sampler, torch.tensor(sigmas), mask, callback, quiet, seed
-        )
-    except BaseException:
-        # After a cancel or an error, ComfyUI leaves ControlNets holding this size's hints.
-        comfy.sampler_helpers.cleanup_models(getattr(guider, "conds", {}), [])
-        raise
+    samples = guider.sample(
+        noise, latent, sampler, torch.tensor(sigmas), mask, callback, quiet, seed
+    )
     return samples.to(comfy.model_management.intermediate_device())

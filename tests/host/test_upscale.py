@@ -110,7 +110,7 @@ def test_controlnet_and_regions_reach_tiles(upscale, job, model, tiny_vae):
     [
         ({"scale": float("nan")}, "scale is nan"),
         ({"change": -1}, "change is -1"),
-        ({"width": 16384, "height": 20000}, "ask for 16384x20000"),
+        ({"width": 16384, "image": picture(80, 64)}, "16384x20480"),
         ({"image": picture() / 0}, "image is"),
         ({"wrap": "z"}, "wrap is 'z'"),
     ],

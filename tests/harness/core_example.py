@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 
-from harness.environment import PACK
+from .environment import PACK
 
 DRIVER = """
 import importlib.util
@@ -34,12 +34,12 @@ assert (image - no_maps).abs().max() > 1e-3 and (image - no_bands).abs().max() >
 """
 
 
-def test_the_core_drives_a_diffusers_unet(tmp_path):
+def run_core_example(installed, scratch):
     (example,) = re.findall(
         r"```python\n(.*?)```", (PACK / "docs/core.md").read_text("utf-8"), re.S
     )
-    script = tmp_path / "example.py"
+    script = scratch / "example.py"
     script.write_text(example + DRIVER, "utf-8")
-    environment = {**os.environ, "PYTHONPATH": str(PACK)}
+    environment = {**os.environ, "PYTHONPATH": str(installed)}
     done = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
