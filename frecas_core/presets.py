@@ -40,6 +40,8 @@ PRESETS = {
                 Settings((0.364,), (6,), 1.5, 35, 0.5),
                 Settings((0.364,), (4, 6), 1, 35, 0.5),
             ),
+            # Windows cannot bring absolute positions into range, so SD3 re-enters as published.
+            "sd3": (_PAPER_SD3._replace(late_steps=(4,)), _PAPER_SD3._replace(late_steps=(2, 4))),
         },
     ),
     "paper": Preset(
@@ -51,7 +53,7 @@ PRESETS = {
                 Settings((_T200,), (10,), 1.5, 35, 0.6),
                 Settings((_T400, _T200), (5, 15), 2, 35, 0.6),
             ),
-            "flow": (_PAPER_SD3, _PAPER_SD3),
+            **dict.fromkeys(("flow", "sd3"), (_PAPER_SD3, _PAPER_SD3)),
         },
     ),
 }

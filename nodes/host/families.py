@@ -27,7 +27,8 @@ class Family(NamedTuple):
     native_pixels: int
     transformer: Transformer | None = None  # None for a UNet
     shift: float = 3  # of its schedule at native size, under flow sampling
-    presets: str = "sdxl"  # under any other
+    flow_presets: str = "flow"
+    presets: str = "sdxl"  # under any other sampling
     native_pixels_v: int | None = None  # of its v-prediction checkpoints, if they differ
 
 
@@ -37,7 +38,7 @@ FAMILIES = {
     "SD20": Family(512, presets="sd", native_pixels_v=768),
     "SDXL": Family(1024),
     "SDXLRefiner": Family(1024),
-    "SD3": Family(1024, Transformer(2, None)),
+    "SD3": Family(1024, Transformer(2, None), flow_presets="sd3"),
     "Flux": Family(1024, Transformer(2, "pe_embedder"), shift=3.16),
     "FluxSchnell": Family(1024, Transformer(2, "pe_embedder"), shift=1),
     "Flux2": Family(1024, Transformer(1, "pe_embedder"), shift=7.54),
@@ -75,7 +76,7 @@ def native_of(model: ModelPatcher) -> Native:
     pixels = (predicts_v and family.native_pixels_v) or family.native_pixels
     table = model.model.model_config.unet_config.get("pos_embed_max_size")
     return Native(
-        "flow" if flow else family.presets,
+        family.flow_presets if flow else family.presets,
         model.model_options.get(NATIVE_SIZE_OPTION, pixels),
         getattr(space, "spacial_downscale_ratio", CELLS.get(type(space).__name__, 8)),
         family.shift,

@@ -16,8 +16,12 @@ def draw(real_vae):
     return run
 
 
-def test_the_cascade_keeps_one_of_each_shape_and_adds_detail(draw, small, real_vae):
-    job = small("red disc and blue square on gravel")
+@pytest.mark.parametrize("kind", ["unet", "flux"])
+def test_the_cascade_keeps_one_of_each_shape_and_adds_detail(kind, draw, small, real_vae):
+    job = small(prompt := "red disc and blue square on gravel")
+    if kind == "flux":
+        job |= {"model": load_model(kind=kind), "positive": SmallClip(kind)(prompt)}
+        job |= {"cfg": 1.0, "sampler_name": "euler", "scheduler": "simple"}
     (native,) = draw("KSampler", latent_image=empty(128, 128), **job)
     (image,) = draw("FreCaSSampler", latent_image=empty(256, 256), vae=real_vae, **job)
     enlarged = call("ImageScaleBy", image=native[None], scale_by=2, upscale_method="bilinear")[0]
@@ -56,15 +60,3 @@ def test_bootstrapping_helps_a_shape_to_fill_its_region(draw, small, real_vae):
         return sum(measures.iou(measures.colour_masks(i)["green"], mask[0] > 0) for i in images) / 4
 
     assert mean_iou() > max(mean_iou(bootstrap=0), 0.4)
-
-
-def test_the_small_flux_keeps_its_shapes_and_gains_detail(draw, real_vae):
-    model, clip = load_model(kind="flux"), SmallClip("flux")
-    job = {"model": model, "positive": clip("red disc and blue square on gravel")}
-    job |= {"negative": clip(""), "cfg": 1.0, "sampler_name": "euler", "scheduler": "simple"}
-    (native,) = draw("KSampler", latent_image=empty(128, 128), **job)
-    (image,) = draw("FreCaSSampler", latent_image=empty(256, 256), vae=real_vae, **job)
-    enlarged = call("ImageScaleBy", image=native[None], scale_by=2, upscale_method="bilinear")[0]
-    assert measures.count_objects(image) == {"red": 1, "blue": 1}
-    assert measures.layout_drift(image, enlarged) < 0.2
-    assert measures.fine_detail(image) > 1.5 * measures.fine_detail(enlarged)
