@@ -28,7 +28,6 @@ def main(arguments: Namespace) -> None:
         "whole": methods.cascade,
         "tiles of 2.25 native sides": partial(methods.cascade, tile_size=SIDE * 9 // 4),
         "plain tiled img2img": tiled_img2img,
-        "tiles of 1.25 native sides": partial(methods.cascade, tile_size=SIDE * 5 // 4),
     }
     quality.compare("tiled cascade", rows, list(scenes.batches(arguments, 4)), {})
     upscaling(arguments)

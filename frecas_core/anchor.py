@@ -1,18 +1,19 @@
 """Holds tiles to the picture that they share, which none of them can see."""
 
-from collections.abc import Callable
-
 from torch import Tensor
 
 from .canvas import Size, resize
 
-BAND = 4  # cells; only what is coarser than this is held, so new detail is free
+BAND = 4  # cells; only what is coarser than this is held
 PULL = 0.5
+SHARE = 1 / 3  # of a stage's steps: those that settle the layout. Later it would cost detail
 
 
-def anchored_to(clean: Tensor) -> Callable[[Tensor], Tensor]:
-    """A function that draws the low band of a clean prediction toward that of `clean`."""
+def anchored(prediction: Tensor, clean: Tensor, progress: float) -> Tensor:
+    """Draw the low band of a clean prediction toward `clean`, early in a stage."""
+    if progress >= SHARE:
+        return prediction
     size = Size.of(clean)
-    coarse = size.times(1 / BAND)
-    held = resize(clean, coarse, "area")
-    return lambda x0: x0 + resize(PULL * (held - resize(x0, coarse, "area")), size)
+    return prediction + resize(
+        PULL * resize(clean - prediction, size.times(1 / BAND), "area"), size
+    )

@@ -3,7 +3,7 @@
 import comfy.samplers
 from comfy_api.latest import io
 
-MAX_PIXELS = 16384
+from ..frecas_core.limits import MAX_SIDE
 
 RecipeSocket = io.Custom("FRECAS_RECIPE")
 
@@ -37,7 +37,7 @@ def seed(tooltip: str = "The same seed gives the same image.") -> io.Input:
 
 
 def pixels(name: str, tooltip: str, default: int = 0, least: int = 0) -> io.Input:
-    return io.Int.Input(name, default=default, min=least, max=MAX_PIXELS, step=8, tooltip=tooltip)
+    return io.Int.Input(name, default=default, min=least, max=MAX_SIDE, step=8, tooltip=tooltip)
 
 
 def number(name: str, default: float, low: float, high: float, tooltip: str) -> io.Input:

@@ -10,7 +10,7 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..frecas_core import Recipe, Size
-from ..frecas_core.limits import check_area
+from ..frecas_core.limits import MAX_SIDE, check_area
 from ..frecas_core.tiling import WRAPS
 from ..frecas_core.upscale import USUAL_CHANGE
 from . import inputs
@@ -96,7 +96,7 @@ class FreCaSUpscale(io.ComfyNode):
 
 def size_input(name: str) -> io.Input:
     tooltip = "In place of scale. If only one side is given, the other keeps the shape."
-    return io.Int.Input(name, default=0, min=0, max=inputs.MAX_PIXELS, tooltip=tooltip)
+    return io.Int.Input(name, default=0, min=0, max=MAX_SIDE, tooltip=tooltip)
 
 
 def asked_size(source: Size, scale: float, height: int, width: int) -> Size:

@@ -14,7 +14,6 @@ from comfy.sd import VAE
 from torch import Tensor
 
 from ...frecas_core import Plan, Recipe, Size, Stage, Start, resize
-from ...frecas_core.anchor import anchored_to
 from ...frecas_core.sizes import NEAR_NATIVE
 from .announce import announce
 from .families import native_of, say_what_is_off
@@ -25,7 +24,7 @@ from .momentum import forget_momentum
 from .sampling import sample, stage_seed
 from .stage_guider import stage_guider
 from .tile_conds import stranded_in
-from .tiles import MAX_BATCH, check_can_tile, tile_run
+from .tiles import MAX_BATCH, anchor_run, check_can_tile, tile_run
 from .vae import codec_of
 
 SHOWN = 256  # cells a side; a previewer such as TAESD would run out of memory on a vast canvas
@@ -139,15 +138,11 @@ class CascadeRun:
 
     def prepare(self, stage: Stage, clean: Tensor, run: Run) -> None:
         forget_momentum(run)
-        if stage.tiling is None:
-            return
-        # Tiles that stand still are as large as the card can take.
-        tile_run(run, stage.tiling, self.native.cell, self.together if stage.tiling.shifts else 1)
-        if stage.index > 0:
-            pull = anchored_to(self.model.model.process_latent_in(clean).to(run.device))
-            options = run.guider.model_options
-            others = options.get("sampler_post_cfg_function", [])
-            options["sampler_post_cfg_function"] = [*others, lambda args: pull(args["denoised"])]
+        if tiling := stage.tiling:
+            # Tiles that stand still are as large as the card can take.
+            tile_run(run, tiling, self.native.cell, self.together if tiling.shifts else 1)
+            if stage.index > 0:
+                anchor_run(run, clean)
 
     def focus_of(self, maps: PromptMaps) -> Tensor | None:
         prompts = (cond.get("cross_attn") for cond in self.guider.original_conds["positive"])

@@ -1,4 +1,4 @@
-"""Clears the running average of ComfyUI's APG node, which must not meet a latent of another size."""
+"""Clears the running average of ComfyUI's APG node, before a latent of another size meets it."""
 
 import torch
 

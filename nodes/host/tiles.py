@@ -12,6 +12,7 @@ from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from torch import Tensor
 
 from ...frecas_core import Plan, Size, Stage, Tiling, Window, fuse
+from ...frecas_core.anchor import anchored
 from ...frecas_core.canvas import Piece
 from ...frecas_core.limits import check_area
 from .announce import announce
@@ -51,6 +52,17 @@ def tile_run(run: Run, tiling: Tiling, cell: int, together: int = MAX_BATCH) -> 
     tiles = TiledRun(run, tiling, together)
     wrap(run.guider.model_options, WrappersMP.PREPARE_SAMPLING, TILES, tiles.reserve_memory)
     wrap(run.guider.model_options, WrappersMP.CALC_COND_BATCH, TILES, tiles.predict)
+
+
+def anchor_run(run: Run, clean: Tensor) -> None:
+    options, steps = run.guider.model_options, len(run.sigmas) - 1
+    clean = run.guider.model_patcher.model.process_latent_in(clean).to(run.device)
+
+    def after_cfg(args: dict[str, Any]) -> Tensor:
+        return anchored(args["denoised"], clean, run.step_at(float(args["sigma"][0])) / steps)
+
+    others = options.get("sampler_post_cfg_function", [])
+    options["sampler_post_cfg_function"] = [*others, after_cfg]
 
 
 def check_can_tile(run: Run) -> None:

@@ -14,6 +14,7 @@ from frecas.frecas_core import (
     plan_cascade,
     plan_upscale,
 )
+from frecas.frecas_core.anchor import anchored
 from frecas.frecas_core.tiling import WRAPS
 
 SDXL = Native("sdxl", 1024, 8)
@@ -61,3 +62,10 @@ def test_colour_is_matched_smoothly_and_detail_is_left(wrap, joined):
     shift = match_colour(0.3 + grain, source, wrap) - grain
     assert float(shift.mean()) == pytest.approx(0.5, abs=1e-4)
     assert (shift - shift.roll(1, -1)).abs().max().lt(0.03) == joined
+
+
+def test_the_anchor_halves_a_broad_error_early_on_and_leaves_detail():
+    clean, grain = torch.ones(1, 4, 16, 16), torch.arange(16) % 2 - 0.5
+    prediction = clean + 1 + grain
+    assert torch.allclose(anchored(prediction, clean, 0.2), clean + 0.5 + grain)
+    assert torch.equal(anchored(prediction, clean, 0.4), prediction)
