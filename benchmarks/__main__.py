@@ -7,7 +7,7 @@ from pathlib import Path
 
 NAMES = (
     *("cost", "timing", "overhead", "quality", "ablation", "panoramas", "regions", "tiled_vae"),
-    *("tiled_cascade", "growth", "flow_cost", "flow_quality", "flow_ablation", "soak"),
+    *("tiled_cascade", "growth", "flow_cost", "flow_quality", "flow_ablation", "soak", "tenfold"),
 )
 
 
