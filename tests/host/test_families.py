@@ -189,11 +189,16 @@ def test_at_cfg_1_there_is_one_pass(bench):
     ("cfg", "cfg_high", "late"), [(1, None, 2.62), (1, 1, 2), (1, 69, 3.43), (3, None, 2)]
 )
 def test_the_detail_control_raises_embedded_guidance_at_cfg_1(cfg, cfg_high, late, bench):
-    calls = watch(bench.model)
+    seen = set()
+
+    def note(_, inputs, named):
+        seen.add((len(inputs[0]), inputs[0].shape[-1], round(float(named["guidance"][0]), 2)))
+
+    bench.model.model.diffusion_model.register_forward_pre_hook(note, with_kwargs=True)
     prompts = {name: flow_prompt(1, guidance=2.0) for name in ("positive", "negative")}
     bench.cascade(cfg=cfg, recipe=replace(SHORT, cfg_high=cfg_high), **prompts)
-    assert {(one.size[0], round(one.guidance, 2)) for one in calls} == {(8, 2), (16, late)}
-    assert {len(one.x) for one in calls} == {1 if cfg == 1 else 2}
+    passes = 1 if cfg == 1 else 2
+    assert seen == {(passes, 8, 2), (passes, 16, late)}
 
 
 @pytest.mark.parametrize("family", ["Flux"])
