@@ -122,8 +122,6 @@ class Workflow:
             case "tiles" | "wrapped tiles":
                 wrap = "none" if node == "tiles" else "both"
                 samples = call("MultiDiffusionTiledSampler", wrap=wrap, **job)
-            case "stock":
-                samples = call("KSampler", **job)
         return call("MultiDiffusionDecode", samples=samples, vae=vae)
 
 

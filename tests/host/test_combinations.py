@@ -16,17 +16,9 @@ SOLVERS = list(zip(KSampler.SAMPLERS, cycle(KSampler.SCHEDULERS), NODES, strict=
 
 def check(node, regions, **settings):
     workflow = Workflow(**settings)
-    try:
-        image = workflow.run(node, regions)
-        assert image.shape == (settings["batch"], *workflow.pixels, 3)
-        assert image.isfinite().all()
-    except Exception as ours:
-        # The one excuse is that KSampler fails in the same way, without the pack.
-        try:
-            Workflow(**settings).run("stock")
-        except type(ours) as theirs:
-            pytest.xfail(f"KSampler fails too: {theirs}")
-        raise
+    image = workflow.run(node, regions)
+    assert image.shape == (settings["batch"], *workflow.pixels, 3)
+    assert image.isfinite().all()
 
 
 def test_a_hundred_cases_hold_every_pair():
