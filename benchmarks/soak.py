@@ -32,7 +32,7 @@ def main(_: Namespace) -> None:
 
 
 def one_prompt(server: Server, rng: random.Random) -> None:
-    prompt, family = Prompt(), rng.choice(["SD1.5", "SD2.1"])
+    prompt, family = Prompt(), rng.choice(["SD1.5", "SDXL"])
     loaded = prompt.add("RandomModelLoader", family=family, reduced=True)
     job = Job(*loaded, native=64, scale=2, seed=rng.getrandbits(32), node=prompt.add)
     if rng.random() < 0.5:

@@ -16,6 +16,7 @@ from ..frecas_core.presets import PRESETS
 from ..frecas_core.recipe import MAX_STAGES, UPSCALE_METHODS
 from . import inputs
 from .host.cascade import sample_cascade
+from .host.defaults import suited_cfg, suited_scheduler
 from .host.sampling import Conditioning, Latent, cfg_guider, schedule
 
 T = TypeVar("T")
@@ -67,9 +68,9 @@ class FreCaSSampler(io.ComfyNode):
     ) -> io.NodeOutput:
         result, _ = sample_cascade(
             Noise_RandomNoise(seed),
-            cfg_guider(model, positive, negative, cfg),
+            cfg_guider(model, positive, negative, suited_cfg(model, cfg)),
             comfy.samplers.sampler_object(sampler_name),
-            schedule(model, steps, sampler_name, scheduler, denoise),
+            schedule(model, steps, sampler_name, suited_scheduler(model, scheduler), denoise),
             latent_image,
             vae,
             recipe,

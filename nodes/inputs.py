@@ -4,6 +4,7 @@ import comfy.samplers
 from comfy_api.latest import io
 
 from ..frecas_core.limits import MAX_SIDE
+from .host.defaults import CFG, SCHEDULER
 
 RecipeSocket = io.Custom("FRECAS_RECIPE")
 
@@ -55,7 +56,13 @@ def ksampler(
         model(),
         seed(),
         io.Int.Input("steps", default=20, min=1, max=10000, tooltip=steps),
-        number("cfg", 7.5, 0, 100, "The model's usual guidance: 1 for Flux and turbo models."),
+        number(
+            "cfg",
+            CFG,
+            0,
+            100,
+            "The model's usual guidance: 1 for turbo models. On Flux, 7.5 runs as 1.",
+        ),
         io.Combo.Input(
             "sampler_name",
             comfy.samplers.KSampler.SAMPLERS,
@@ -65,9 +72,9 @@ def ksampler(
         io.Combo.Input(
             "scheduler",
             comfy.samplers.KSampler.SCHEDULERS,
-            default="karras",
-            tooltip="How the steps are spread over the noise levels. For Flux and other flow "
-            "models, choose simple.",
+            default=SCHEDULER,
+            tooltip="How the steps are spread over the noise levels. On a flow model, "
+            "karras runs as simple.",
         ),
         *prompts(positive),
         io.Latent.Input("latent_image", tooltip="Empty, or an image. Its size is the result's."),

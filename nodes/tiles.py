@@ -12,6 +12,7 @@ from ..frecas_core import Size, Tiling
 from ..frecas_core.checks import check_range
 from ..frecas_core.tiling import OVERLAPS, WRAPS
 from . import inputs
+from .host.defaults import suited_cfg, suited_scheduler
 from .host.families import native_of
 from .host.sampling import WRAP_KEY, Latent, fit_latent
 from .host.tiles import with_tiles
@@ -75,12 +76,15 @@ def sample_tiled(
     tile_height: int,
     overlap: int,
     latent_image: Latent,
+    cfg: float,
+    scheduler: str,
     mode: str = "fast",
     wrap: str = "none",
     **ksampler: Any,
 ) -> Latent:
     model = tiled(model, tile_width, tile_height, overlap, mode, wrap)
     latent = fit_latent(model, latent_image, "latent_image")
+    ksampler |= {"cfg": suited_cfg(model, cfg), "scheduler": suited_scheduler(model, scheduler)}
     return nodes.common_ksampler(model, latent=latent, **ksampler)[0] | {WRAP_KEY: wrap}
 
 

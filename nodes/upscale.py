@@ -15,6 +15,7 @@ from ..frecas_core.tiling import WRAPS
 from ..frecas_core.upscale import USUAL_CHANGE
 from . import inputs
 from .cascade import recipe_input
+from .host.defaults import CFG, suited_cfg
 from .host.sampling import Conditioning, cfg_guider
 from .host.upscale import upscale
 
@@ -73,7 +74,7 @@ class FreCaSUpscale(io.ComfyNode):
         scale: float,
         change: float = USUAL_CHANGE,
         seed: int = 0,
-        cfg: float = 7.5,
+        cfg: float = CFG,
         sampler_name: str = "dpmpp_2m",
         width: int = 0,
         height: int = 0,
@@ -86,7 +87,7 @@ class FreCaSUpscale(io.ComfyNode):
                 "image is empty, not finite or not an image. Connect a grey or RGB one."
             )
         pixels = asked_size(Size(*image.shape[1:3]), scale, height, width)
-        guider = cfg_guider(model, positive, negative, cfg)
+        guider = cfg_guider(model, positive, negative, suited_cfg(model, cfg))
         sampler = comfy.samplers.sampler_object(sampler_name)
         recipe = replace(recipe or Recipe(), wrap=wrap)
         return io.NodeOutput(

@@ -477,3 +477,12 @@ def test_past_its_position_table_sd3_runs_in_tiles(bench):
     calls.clear()
     assert bench.cascade(**wide).isfinite().all()
     assert max(one.size[1] for one in calls) <= 40
+
+
+@pytest.mark.parametrize("node_id", ["FreCaSSampler", "MultiDiffusionTiledSampler"])
+def test_the_widgets_defaults_give_a_distilled_flow_model_its_own_settings(node_id):
+    bench = Bench("Flux")
+    given = {"vae": bench.vae, "recipe": SHORT} if node_id == "FreCaSSampler" else {}
+    by_default = bench.sample(node_id, cfg=7.5, scheduler="karras", **given)
+    assert torch.equal(by_default, bench.sample(node_id, cfg=1.0, **given))
+    assert not torch.equal(by_default, bench.sample(node_id, cfg=7.4, **given))
