@@ -74,5 +74,7 @@ def drawn_batches(arguments: Namespace) -> Iterator[tuple[Job, list[str], Tensor
 def against_source(image: Tensor, source: Tensor, text: str) -> dict[str, float]:
     plain = resize(source.movedim(-1, 0), Size(*image.shape[:2])).movedim(0, -1)
     found = quality.measure(image, plain, text)
+    if not measures.count_objects(source):
+        del found["Layout drift"]
     found["Detail"] /= measures.fine_detail(source)
     return found | {"Mean shift, %": float((image - plain).mean((0, 1)).abs().max()) * 100}
