@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..frecas_core import Size
 from ..frecas_core.boxes import VERSION, parse_boxes
-from ..frecas_core.checks import check_choice, check_range
+from ..frecas_core.checks import check_choice
 from ..frecas_core.limits import MAX_REGIONS, check_count
 from . import inputs
 from .host.region_conds import Region
@@ -71,7 +71,6 @@ def in_regions(
 ) -> ModelPatcher:
     if regions is None:
         raise ValueError("regions is missing. Connect a MultiDiffusion Region or Region Editor.")
-    check_range("bootstrap", bootstrap, 0, 1)
     check_choice("backdrop", backdrop, BACKDROPS)
     check_vae(vae, model)
     return with_regions(
@@ -129,7 +128,6 @@ class MultiDiffusionRegion(io.ComfyNode):
             raise ValueError("conditioning is empty. Connect the region's prompt.")
         if mask is None or mask.ndim < 2 or not mask.numel() or not mask.isfinite().all():
             raise ValueError("mask is missing or not finite. Connect one that marks the region.")
-        check_range("weight", weight, 0)
         check_region_count(len(regions) + 1)
         mask = mask.reshape(-1, *mask.shape[-2:]).float().clamp(0, 1)
         if not (weight and mask.any()):

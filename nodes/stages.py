@@ -89,8 +89,6 @@ class FreCaSTransition(io.ComfyNode):
         seed: int = 0,
     ) -> io.NodeOutput:
         check_vae(vae, model)
-        check_range("sigma", sigma, 0.03, 10)
-        check_range("gamma", gamma, 0, 8)
         latent, codec = fit_latent(model, latent, "latent"), codec_of(vae)
         before = Size.of(latent["samples"])
         size = next_size(before, height // codec.cell, width // codec.cell)
@@ -138,8 +136,6 @@ class FreCaSGuider(io.ComfyNode):
         cfg_high: float,
         scale: float,
     ) -> io.NodeOutput:
-        check_range("cfg_high", cfg_high, 0)
-        check_range("scale", scale, 1)
         guidance = BandGuidance(scale, cfg_high, False) if cfg_high else BandGuidance(scale)
         guider = copy_guider(cfg_guider(model, positive, negative, cfg_low))
         guide_by_band(guider, guidance)
@@ -191,7 +187,6 @@ class FreCaSAttentionReuse(io.ComfyNode):
     ) -> io.NodeOutput:
         native, latent = native_of(model), fit_latent(model, latent, "latent")
         check_range("sigma", sigma, 0.03, 0.99 if native.flow else 10)
-        check_range("weight", weight, 0, 1)
         if family_of(model.model) is None:
             say_what_is_off(model)
             return io.NodeOutput(model)
