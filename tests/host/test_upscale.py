@@ -2,10 +2,12 @@
 
 import random
 
+import folder_paths
 import pytest
 import torch
-from spandrel import ImageModelDescriptor
-from spandrel.architectures.Compact import Compact, CompactArch
+from comfy_extras.nodes_upscale_model import UpscaleModelLoader
+from safetensors.torch import save_file
+from spandrel.architectures.Compact import Compact
 
 from frecas.frecas_core import Recipe, Size, resize
 from harness.calls import call
@@ -81,9 +83,10 @@ def test_the_seed_and_the_maps_count(upscale):
     assert not torch.equal(upscale(recipe=Recipe(late_steps=(2,), map_weight=0)), upscale())
 
 
-def test_an_upscale_model_takes_the_place_of_the_stages_that_it_covers(upscale, model):
-    network = CompactArch().load(randomise(Compact(num_feat=8, num_conv=1)).state_dict())
-    assert isinstance(network, ImageModelDescriptor)
+def test_an_upscale_model_takes_the_place_of_the_stages_that_it_covers(upscale, model, tmp_path):
+    save_file(randomise(Compact(num_feat=8, num_conv=1)).state_dict(), tmp_path / "4x.safetensors")
+    folder_paths.add_model_folder_path("upscale_models", str(tmp_path))
+    network = UpscaleModelLoader.execute("4x.safetensors")[0]
     calls = watch(model)
     image = upscale(scale=4, upscale_model=network)
     assert sizes_in(calls) == [(8, 8), (32, 32)]
