@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import folder_paths
+import torch
 
+from frecas.nodes.host.families import native_of
 from harness.calls import run_node
 
 Node = Callable[..., Sequence[Any]]
 
+ON_GPU = torch.accelerator.is_available()
 DDIM_50 = {"sampler_name": "ddim", "scheduler": "ddim_uniform", "steps": 50}
 # The paper preset's SDXL column, for the small model, which counts as SD1.5.
 SDXL_PAPER = {
@@ -61,6 +64,16 @@ def from_checkpoint(node: Node, path: Path, prompt: str) -> tuple[Any, ...]:
     folder_paths.add_model_folder_path("checkpoints", str(path.absolute().parent))
     model, clip, vae = node("CheckpointLoaderSimple", ckpt_name=path.name)
     return model, vae, *(node("CLIPTextEncode", clip=clip, text=text)[0] for text in (prompt, ""))
+
+
+def from_random(node: Node, family: str) -> Sequence[Any]:
+    """The same with random weights: of true size on a GPU, and else reduced."""
+    return node("RandomModelLoader", family=family, reduced=not ON_GPU)
+
+
+def random_job(family: str, scale: int) -> Job:
+    loaded = from_random(run_node, family)
+    return Job(*loaded, native_of(loaded[0]).pixels, scale)
 
 
 def direct(job: Job) -> Any:

@@ -31,7 +31,7 @@ def remembering(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tens
     known: dict[int, Tensor] = {}
 
     def remembered(batch: Tensor) -> Tensor:
-        keys = [hash(one.contiguous().numpy().tobytes()) for one in batch]
+        keys = [hash(one.cpu().contiguous().numpy().tobytes()) for one in batch]
         for key, one in zip(keys, batch.split(1), strict=True):
             if key not in known:
                 known[key] = function(one).half()

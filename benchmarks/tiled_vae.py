@@ -27,7 +27,7 @@ def main(arguments: Namespace) -> None:
         vae = load_vae(torch.bfloat16, repository)
         vae.first_stage_model.to(memory_format=torch.channels_last)
         whole = call("VAEEncode", vae=vae, pixels=photos)
-        tiled = {"samples": codec_of(vae, tile=TILE // 8).encode(photos.movedim(-1, 1))}
+        tiled = {"samples": codec_of(vae, tile_pixels=TILE).encode(photos.movedim(-1, 1))}
         given = {"vae": vae, "samples": whole, "tile_size": TILE}
         paths = {
             "one piece": call("VAEDecode", vae=vae, samples=whole),

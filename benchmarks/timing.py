@@ -20,18 +20,20 @@ import report
 from frecas.nodes.host.families import native_of
 from harness.calls import Prompt, run_node
 from harness.server import Server, serve
-from methods import Job
+from methods import ON_GPU, Job
 from peer import diffusers_panorama
 
 Method = Callable[[Job], Any]
 
-ON_GPU = torch.accelerator.is_available()
 PANORAMAS: dict[str, Method] = {
     "diffusers": partial(diffusers_panorama, steps=20),
     "paper": partial(methods.panorama, mode="paper"),
     "fast": methods.panorama,
 }
 SEEDS = itertools.count(1000)  # a new one for each run, so that the server caches none
+BRIEF = (
+    10  # seconds; below that, setting up kernels for new shapes would count, so a row runs twice
+)
 
 
 def main(arguments: Namespace) -> None:
@@ -47,7 +49,7 @@ def side_by_side(
     def load(node: methods.Node) -> Sequence[Any]:
         if checkpoint:
             return methods.from_checkpoint(node, checkpoint, "a photograph")
-        return node("RandomModelLoader", family=family, reduced=not ON_GPU)
+        return methods.from_random(node, family)
 
     loaded = load(run_node)
     local = Job(*loaded, native=native_of(loaded[0]).pixels)
@@ -59,7 +61,7 @@ def side_by_side(
     def through_queue(name: str, scale: int) -> None:
         prompt = Prompt()
         job = Job(*load(prompt.add), local.native, scale, seed=next(SEEDS), node=prompt.add)
-        prompt.add("PreviewImage", images=job.decode(rows[name](job), ours=name == "fast"))
+        prompt.add("PreviewAny", source=job.decode(rows[name](job), ours=name == "fast"))
         server.run(prompt)
 
     # One interface at a time, so that a GPU holds one copy of the model.
@@ -70,6 +72,8 @@ def side_by_side(
             if name != "diffusers" or interface is through_nodes:
                 key = scale, name, interface
                 seconds[key], peaks[key] = measure(partial(interface, name, scale), pid)
+                if seconds[key] < BRIEF:
+                    seconds[key], peaks[key] = measure(partial(interface, name, scale), pid)
         comfy.model_management.unload_all_models()
     server.request("/free", {"unload_models": True})
     for scale in scales:
@@ -77,7 +81,7 @@ def side_by_side(
         report.heading(title, "Nodes, s", "Over fast", "Peak, MB", "API queue, s", "Over fast")
         for name in rows:
             cells = [
-                (f"{seconds[key]:.1f}", f"{seconds[key] / seconds[scale, 'fast', key[2]]:.2f}")
+                (f"{seconds[key]:.2f}", f"{seconds[key] / seconds[scale, 'fast', key[2]]:.2f}")
                 if key in seconds
                 else ("", "")
                 for key in ((scale, name, through_nodes), (scale, name, through_queue))

@@ -12,7 +12,7 @@ from .mosaic import PATCH, mosaic_of
 from .norms import shared_norms
 from .tiling import Tiling
 
-TILE, OVERLAP = 136, 8  # cells; so four times 1024 px needs no extra row
+TILE_PIXELS, OVERLAP = 1088, 8  # with that many cells shared, four times 1024 px is four tiles
 MOSAIC = 7  # patches each way, where a tile has room for them
 
 Pass = Callable[[Tensor], Tensor]
@@ -38,8 +38,9 @@ def tiled_codec(
 
     `network` holds the layers that `codec` runs. `tile` is a side in cells, by default 1088 px.
     """
-    side = tile or TILE * 8 // codec.cell
+    side = tile or TILE_PIXELS // codec.cell
     across = max(1, min(MOSAIC, side // PATCH))
+    norms = [one for one in network.modules() if isinstance(one, nn.GroupNorm) and one.affine]
 
     def through(run: Pass, before: int, after: int, batch: Tensor) -> Tensor:
         """`before` and `after` are the values to a cell on the way in and on the way out."""
@@ -47,25 +48,31 @@ def tiled_codec(
         tiling = _tiling(canvas, side, wrap)
         if not tiling.splits(canvas):
             return run(batch)
-        windows, weight = tiling.windows(canvas), tiling.weight(canvas, after)
+        windows, weight = tiling.windows(canvas), tiling.weight(canvas, after, batch.device)
 
         def in_tiles(one: Tensor) -> Tensor:
-            pieces = ((w.times(after), run(crop(one, w.times(before))), weight) for w in windows)
+            tiles = (_channels_last(crop(one, w.times(before))) for w in windows)
+            pieces = ((w.times(after), run(t), weight) for w, t in zip(windows, tiles, strict=True))
             return fuse(canvas.times(after), pieces)
 
         def normalised_together(one: Tensor) -> Tensor:
             mosaic = mosaic_of(one, before, across)
-            with shared_norms(network, mosaic.weight, 1 / len(windows)):
-                run(mosaic.values)
+            with shared_norms(norms, mosaic.weight, 1 / len(windows)):
+                run(_channels_last(mosaic.values))
                 return in_tiles(one)
 
-        return each_image(normalised_together if len(windows) > 1 else in_tiles, batch)
+        return each_image(normalised_together if len(windows) > 1 and norms else in_tiles, batch)
 
     return Codec(
         partial(through, codec.encode, codec.cell, 1),
         partial(through, codec.decode, 1, codec.cell),
         codec.cell,
     )
+
+
+def _channels_last(tile: Tensor) -> Tensor:
+    """The layout in which convolutions are fastest. A network's layers pass it on."""
+    return tile.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 def _tiling(canvas: Size, side: int, wrap: str) -> Tiling:

@@ -25,7 +25,7 @@ def mosaic_of(image: Tensor, cell: int, across: int) -> Mosaic:
     chosen, counts = _representatives(looks.flatten(1).T, across**2)
 
     patches, weights = [], torch.zeros(across**2, PATCH, PATCH)
-    for index, count, weight in zip(chosen.tolist(), counts, weights, strict=True):
+    for index, count, weight in zip(chosen.tolist(), counts.tolist(), weights, strict=True):
         core = [place * CORE for place in divmod(index, looks.shape[-1])]
         y, x = (max(min(a - MARGIN, side - PATCH), 0) for a, side in zip(core, canvas, strict=True))
         patches.append(crop(image, Window(y, x, PATCH, PATCH).times(cell)))
@@ -35,14 +35,14 @@ def mosaic_of(image: Tensor, cell: int, across: int) -> Mosaic:
     # A network's zero padding sets the border apart, and in a flat image nothing else varies.
     rim = pad(torch.zeros([side - 2 * MARGIN for side in weight.shape]), [MARGIN] * 4, value=1)
     inner = Size(*(max(side - 2 * MARGIN, 0) for side in canvas)).area / canvas.area
-    return Mosaic(values, (rim / rim.sum()).lerp(weight / weight.sum(), inner))
+    return Mosaic(values, (rim / rim.sum()).lerp(weight / weight.sum(), inner).to(image.device))
 
 
 def _looks(image: Tensor, cell: int) -> Tensor:
     """The mean, contrast and roughness of each channel in each core, as z-scores."""
     planes, step = image.flatten(0, -3), max(1, cell // 2)
-    sampled = planes[:, ::step, ::step].float().cpu()
-    beside = planes[:, 1::step, 1::step].float().cpu()
+    sampled = planes[:, ::step, ::step].float()
+    beside = planes[:, 1::step, 1::step].float()
     rough = pad(beside, (0, 1, 0, 1), "replicate")[:, : sampled.shape[1], : sampled.shape[2]]
     moments = torch.cat([sampled, sampled**2, (rough - sampled) ** 2])
     mean, power, roughness = avg_pool2d(moments, CORE * cell // step, ceil_mode=True).chunk(3)
@@ -52,17 +52,22 @@ def _looks(image: Tensor, cell: int) -> Tensor:
 
 
 def _representatives(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The point nearest each k-means centre, and its cluster's size. Rare things get their own."""
+    """The point nearest each k-means centre, and its cluster's size. Rare things get their own.
+
+    No step waits for a GPU, or adds up in an order that could change from run to run.
+    """
     generator = torch.Generator().manual_seed(0)
-    points = points + torch.randn(points.shape, generator=generator) / 100  # parts a flat image
-    centres, apart = points.new_empty(count, points.shape[1]), torch.full((len(points),), 1e9)
-    for centre in centres:
-        centre.copy_(points[int(torch.multinomial(apart + 1e-9, 1, generator=generator))])
+    jitter = torch.rand(points.shape, generator=generator).to(points)
+    points = points + jitter / 30  # parts a flat image
+    luck = -1 / jitter[:, 0].log()  # the greatest `luck * apart` is a draw by distance
+    centres, apart = points.new_empty(count, points.shape[1]), torch.full_like(luck, 1e9)
+    for centre in centres.split(1):
+        centre.copy_(points[(luck * apart).argmax(0, keepdim=True)])
         apart = apart.minimum((points - centre).square().sum(1))
+    labels = torch.arange(count, device=points.device)[:, None]
     for _ in range(5):
-        nearest = torch.cdist(points, centres).argmin(1)
-        sizes = nearest.bincount(minlength=count).float()
-        centres = torch.zeros_like(centres).index_add_(0, nearest, points)
-        centres /= sizes.clamp(min=1)[:, None]
+        members = (torch.cdist(points, centres).argmin(1) == labels).float()
+        sizes = members.sum(1)
+        centres = members @ points / sizes.clamp(min=1)[:, None]
     alike = centres[:, : points.shape[1] // 3].sum(1).argsort()  # neighbours then clash less
     return torch.cdist(centres[alike], points).argmin(1), sizes[alike]

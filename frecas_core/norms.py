@@ -4,7 +4,7 @@ A tile that is normalised alone comes out in colours of its own. So a mosaic tha
 the whole image goes through the network first, and the tiles use its statistics.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from .canvas import Size, resize
 
 
 @contextmanager
-def shared_norms(network: nn.Module, weight: Tensor, share: float) -> Iterator[None]:
+def shared_norms(norms: Iterable[nn.GroupNorm], weight: Tensor, share: float) -> Iterator[None]:
     """Within this, each GroupNorm keeps the statistics of the first image that it sees.
 
     `weight` is how much each part of that one counts, and `share` is the part of the whole image
@@ -26,9 +26,8 @@ def shared_norms(network: nn.Module, weight: Tensor, share: float) -> Iterator[N
     """
     with ExitStack() as undo:
         mode = undo.enter_context(_KeepStatistics(weight, share))
-        for module in network.modules():
-            if isinstance(module, nn.GroupNorm) and module.affine:
-                undo.enter_context(module.register_forward_pre_hook(mode.enter_layer))
+        for norm in norms:
+            undo.enter_context(norm.register_forward_pre_hook(mode.enter_layer))
         yield
 
 
@@ -57,8 +56,7 @@ class _KeepStatistics(TorchFunctionMode):
     ) -> Tensor:
         grouped = x.detach()[0].unflatten(0, (groups, -1))
         if layer not in self.statistics:
-            self.statistics[layer] = _weighted_statistics(grouped, self.weight)
-            variance, centre = self.statistics[layer]
+            variance, centre = self.statistics[layer] = _weighted_statistics(grouped, self.weight)
         else:
             variance, centre = self.statistics[layer]
             # The image's variance cannot be below this tile's part in it. Without that floor,

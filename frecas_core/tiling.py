@@ -114,9 +114,9 @@ class Tiling:
         )
         return [Window(y, x, *self.tile_on(canvas)) for y, x in product(*starts)]
 
-    def weight(self, canvas: Size, scale: int = 1) -> Tensor:
+    def weight(self, canvas: Size, scale: int = 1, device: torch.device | None = None) -> Tensor:
         """A tile's weights, all above 0, at `scale` values to a cell."""
-        feathered = torch.outer(*(axis.feather(scale) for axis in self.axes(canvas)))
+        feathered = torch.outer(*(axis.feather(scale).to(device) for axis in self.axes(canvas)))
         return feathered if self.mode == "fast" else torch.ones_like(feathered)
 
     def snug(self, canvas: Size) -> "Tiling":

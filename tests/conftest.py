@@ -2,10 +2,12 @@
 
 import hypothesis
 import pytest
+import torch
 
 from harness.in_process import import_comfyui
 
 import_comfyui()
+torch.backends.cudnn.allow_tf32 = False  # or float32 on a GPU keeps only three digits
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 

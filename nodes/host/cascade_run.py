@@ -65,8 +65,8 @@ class CascadeRun:
         if any(stage.tiling for stage in self.plan.stages):
             check_can_tile(trial)
         self.direct_steps = direct_steps or self.plan.steps
-        vae_cells = self.recipe.vae_tile_pixels and self.recipe.vae_tile_pixels // self.native.cell
-        self.codec = codec_of(vae, self.recipe.wrap, vae_cells)
+        pixels = batch * self.plan.stages[-1].size.times(self.native.cell).area
+        self.codec = codec_of(vae, self.recipe.wrap, self.recipe.vae_tile_pixels, pixels)
         self.preview = latent_preview.prepare_callback(self.model, self.plan.steps)
         self.outcomes: list[Outcome] = []
         self.x0 = torch.empty(0)

@@ -8,13 +8,17 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+import torch
 from comfy import model_management
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
 
+from ...frecas_core.codec import TILE_PIXELS
+
 LARGEST_CALL = 4096  # pixels a side; more would take memory, and gain nothing
 NATIVE_SIDES = (1.25, 2.25, 4, 8)  # few, so that most cards choose alike; a quarter is overlap
-VAE_TILES = (448, 576, 768, 1088)  # pixels
+VAE_TILES = (448, 576, 768, TILE_PIXELS)
+PIXEL_BYTES, PIXELS_SHARE = 16, 1 / 20  # an image while its tiles are fused; its part of the card
 
 Way = TypeVar("Way")
 Result = TypeVar("Result")
@@ -42,6 +46,12 @@ def vae_tile(vae: VAE) -> int:
         return vae.memory_used_decode(shape, vae.vae_dtype) < _usable(vae.patcher)
 
     return _largest(VAE_TILES, fits)
+
+
+def device_for_pixels(vae: VAE, count: float) -> torch.device:
+    """Images are fused and resized on the card, many times faster, if they leave it room."""
+    fits = count * PIXEL_BYTES < _usable(vae.patcher) * PIXELS_SHARE
+    return vae.device if fits else vae.output_device
 
 
 def first_that_fits(ways: Iterable[Way], attempt: Callable[[Way], Result]) -> Result:

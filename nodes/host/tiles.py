@@ -86,7 +86,7 @@ class TiledRun:
         self.run, self.tiling, self.together = run, tiling, together
         self.canvas, self.batch = run.canvas, run.batch
         self.tile_shape = [*run.shape[:-2], *tiling.tile_on(run.canvas)]
-        self.weight = tiling.weight(run.canvas).to(run.device)
+        self.weight = tiling.weight(run.canvas, device=run.device)
         self.conds = CondCropper(run)
         # A step cache replays each tile's earlier change, so there the tiles must stay put.
         cached = "easycache" in run.guider.model_options["transformer_options"]

@@ -53,7 +53,7 @@ def upscale(
         result = _fitted(enlarged(), pixels)
     if alpha.numel():
         result = torch.cat([result, _fitted(alpha, pixels).to(result)], 1)
-    return result.movedim(1, -1)
+    return result.to(vae.output_device).movedim(1, -1)
 
 
 def _fitted(planes: Tensor, pixels: Size) -> Tensor:

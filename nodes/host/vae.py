@@ -1,5 +1,7 @@
 """ComfyUI's VAE as the core's codec, and the check that it belongs to the model."""
 
+import copy
+import math
 from functools import lru_cache, partial
 from weakref import ref
 
@@ -15,7 +17,7 @@ from ...frecas_core.checks import check_range
 from ...frecas_core.codec import each_image
 from ...frecas_core.limits import check_area
 from .families import native_of
-from .memory import first_that_fits, vae_tile
+from .memory import device_for_pixels, first_that_fits, vae_tile
 
 # VAEs of these two kinds have the same shapes, and differ only in what their channels mean.
 TWINS = {"SD1.x and SD2.x": latent_formats.SD15, "SDXL": latent_formats.SDXL}
@@ -23,24 +25,43 @@ TWINS = {"SD1.x and SD2.x": latent_formats.SD15, "SDXL": latent_formats.SDXL}
 FITS, DOES_NOT_FIT = 0.7, 0.5
 
 
-def codec_of(vae: VAE, wrap: str = "none", tile: int | None = None) -> Codec:
+def codec_of(
+    vae: VAE, wrap: str = "none", tile_pixels: int | None = None, pixels: float = math.inf
+) -> Codec:
+    """Given the most `pixels` that it will hold at once, it may leave images on the card."""
+    cell = vae.spacial_compression_encode()
+    tile = (tile_pixels or vae_tile(vae)) // cell
+    # ComfyUI answers a lack of memory with tiles of 512 px. The rest are for when that fails too.
+    settings = [(tile, device_for_pixels(vae, pixels))]
+    settings += [(side, vae.output_device) for side in (32, 16) if side < tile]
+    ways = [
+        (tiled_codec(_whole(vae, device), vae.first_stage_model, wrap, side), device)
+        for side, device in settings
+    ]
+
+    def encode(images: Tensor) -> Tensor:
+        latents = first_that_fits(ways, lambda way: way[0].encode(images.to(way[1])))
+        return latents.to(vae.output_device)
+
+    def decode(latents: Tensor) -> Tensor:
+        return first_that_fits(ways, lambda way: way[0].decode(latents.to(way[1])))
+
+    return Codec(encode, decode, cell)
+
+
+def _whole(vae: VAE, device: torch.device) -> Codec:
+    """ComfyUI's own passes, with their results on `device`."""
+    vae = copy.copy(vae)
+    vae.output_device = device
+
     def encode(images: Tensor) -> Tensor:
         return vae.encode(images.movedim(1, -1))
 
-    whole = Codec(
+    return Codec(
         # A video VAE would take a batch for the frames of one film.
         encode=encode if vae.latent_dim == 2 else partial(each_image, encode),
         decode=lambda latents: vae.decode(latents).flatten(0, -4).movedim(-1, 1),
         cell=vae.spacial_compression_encode(),
-    )
-    tile = tile or vae_tile(vae) // whole.cell
-    # ComfyUI answers a lack of memory with tiles of 512 px. These are for when that fails too.
-    sides = [tile, *(side for side in (32, 16) if side < tile)]
-    ways = [tiled_codec(whole, vae.first_stage_model, wrap, side) for side in sides]
-    return Codec(
-        encode=lambda images: first_that_fits(ways, lambda way: way.encode(images)),
-        decode=lambda latents: first_that_fits(ways, lambda way: way.decode(latents)),
-        cell=whole.cell,
     )
 
 
@@ -53,10 +74,11 @@ def decode(vae: VAE | None, latents: Tensor, wrap: str, tile_pixels: int | None)
             "vae. Connect the VAE of the model that made it, or for video use VAE Decode."
         )
     cell = vae.spacial_compression_encode()
-    check_area("samples", Size.of(latents).times(cell))
+    size = Size.of(latents).times(cell)
+    check_area("samples", size)
     check_range("tile_size", tile_pixels, 16 * cell)
-    tile = tile_pixels // cell if tile_pixels else None
-    return codec_of(vae, wrap, tile).decode(latents).movedim(1, -1)
+    images = codec_of(vae, wrap, tile_pixels, len(latents) * size.area).decode(latents)
+    return images.to(vae.output_device).movedim(1, -1)
 
 
 def encode_colours(vae: VAE, colours: Tensor) -> Tensor:

@@ -1,16 +1,18 @@
 """Calls the pack's nodes and ComfyUI's own in this process, by id, with their widgets' defaults."""
 
+from importlib import import_module
+
 import nodes
 import torch
 from comfy_api.latest import io
-from comfy_extras import nodes_custom_sampler, nodes_model_advanced, nodes_model_patch, nodes_pag
 
 from frecas.nodes import NODES
 
 from .loader import RandomModelLoader
 
 CLASSES = nodes.NODE_CLASS_MAPPINGS | {node.__name__: node for node in [*NODES, RandomModelLoader]}
-for module in (nodes_custom_sampler, nodes_model_advanced, nodes_model_patch, nodes_pag):
+for extra in ("custom_sampler", "model_advanced", "model_patch", "pag", "preview_any"):
+    module = import_module(f"comfy_extras.nodes_{extra}")
     CLASSES |= {
         name: value for name, value in vars(module).items() if hasattr(value, "INPUT_TYPES")
     }

@@ -32,7 +32,7 @@ class StandIn(torch.nn.Module):
 
     def __init__(self, true_network, bill):
         super().__init__()
-        self.anchor = torch.nn.Parameter(torch.zeros(1))
+        self.norm = torch.nn.GroupNorm(1, 1)  # tiles share statistics only where there are some
         self.__dict__ |= {"true": true_network, "bill": bill, "dtype": torch.float32, "known": {}}
         for name in ("input_blocks", "output_blocks", "pe_embedder"):
             self.__dict__[name] = getattr(true_network, name, None)

@@ -1,6 +1,6 @@
 """A node that gives random networks and prompts, for timing."""
 
-import comfy.model_management
+from comfy.model_management import get_torch_device, unet_dtype
 from comfy_api.latest import ComfyExtension, io
 
 from .networks import TINY_VAE, TRUE_SIZE, build_model, build_vae, random_prompt
@@ -37,8 +37,8 @@ class RandomModelLoader(io.ComfyNode):
             changes = NARROW | (SHALLOW_SDXL if family == "SDXL" else {})
             model = build_model(family, REDUCED_NATIVE[family], **changes)
         else:
-            model = build_model(family, NATIVE[family], comfy.model_management.unet_dtype())
-        vae = build_vae(**TINY_VAE if reduced else {})
+            model = build_model(family, NATIVE[family], unet_dtype(), get_torch_device())
+        vae = build_vae(None, **TINY_VAE if reduced else {})
         return io.NodeOutput(model, vae, random_prompt(model, 1), random_prompt(model, 2))
 
 

@@ -75,12 +75,14 @@ TINY_VAE = {"ch": 32, "ch_mult": [1, 1, 1, 1], "num_res_blocks": 0}
 
 
 def randomise(network, seed=0):
-    generator = torch.Generator().manual_seed(seed)
-    for name, weight in network.requires_grad_(False).named_parameters():
-        if weight.is_meta:
-            continue
+    device = next(network.requires_grad_(False).parameters()).device
+    if device.type == "meta":
+        return network
+    generator = torch.Generator(device).manual_seed(seed)
+    for name, weight in network.named_parameters():
         if weight.ndim > 1:
-            weight.copy_(torch.randn(weight.shape, generator=generator) * weight[0].numel() ** -0.5)
+            drawn = torch.randn(weight.shape, generator=generator, device=device)
+            weight.copy_(drawn * weight[0].numel() ** -0.5)
         else:
             weight.fill_(name.endswith(("weight", "scale")))
     return network
@@ -109,7 +111,7 @@ def tiny_model(family="SD1.5", **changes):
     return build_model(family, 64, **TINY | changes)
 
 
-def build_vae(dtype=None, **changes):
+def build_vae(dtype=torch.float32, **changes):
     shape = TRUE_VAE | changes
     params = {"embed_dim": shape["z_channels"], "ddconfig": shape}
     weights = randomise(AutoencoderKL(**params)).state_dict()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import comfy.utils
 import torch
 from comfy.patcher_extension import WrappersMP
+from torch.utils._pytree import tree_map_only
 
 
 class NetworkCall(NamedTuple):
@@ -28,15 +29,18 @@ def watch(model):
     calls = []
 
     def note(executor, x, t, concat, context, control, options, **kwargs):
-        hints = control and {part: list(control[part]) for part in control}  # the UNet pops them
         guidance = float(kwargs.get("guidance", [0])[0])
         references = tuple(tuple(one.shape[-2:]) for one in kwargs.get("ref_latents", ()))
-        given = (context, hints, concat, kwargs.get("y"), guidance, references)
-        calls.append(NetworkCall(x.clone(), float(t[0]), *given))
+        given = (context, control, concat, kwargs.get("y"), guidance, references)
+        calls.append(NetworkCall(*tree_map_only(torch.Tensor, _kept, (x, float(t[0]), *given))))
         return executor(x, t, concat, context, control, options, **kwargs)
 
     model.add_wrapper_with_key(WrappersMP.APPLY_MODEL, "watch", note)
     return calls
+
+
+def _kept(tensor):
+    return tensor.to("cpu", copy=True)
 
 
 def sizes_in(calls):
@@ -71,4 +75,4 @@ def assert_near(actual, expected, tolerance=1e-4):
 
 
 def distance(actual, expected):
-    return float((actual - expected).norm() / expected.norm())
+    return float((actual.cpu() - expected.cpu()).norm() / expected.norm().cpu())

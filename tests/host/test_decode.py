@@ -50,7 +50,7 @@ def test_shared_norms_normalise_a_part_as_the_whole_and_then_let_go():
     )
     norm.weight.uniform_(1, 2, generator=torch.Generator().manual_seed(0))
     whole, alone = norm(x), norm(x[..., :3])
-    with shared_norms(norm, torch.ones(1, 1), 3 / 8):
+    with shared_norms([norm], torch.ones(1, 1), 3 / 8):
         assert_near(norm(x), whole)
         assert_near(norm(x[..., :3]), whole[..., :3])
     assert torch.equal(norm(x[..., :3]), alone)
@@ -59,7 +59,7 @@ def test_shared_norms_normalise_a_part_as_the_whole_and_then_let_go():
 
 def test_what_the_mosaic_missed_stays_bounded():
     norm, x = torch.nn.GroupNorm(2, 6).requires_grad_(False), latent(1, 6, 64, 64)["samples"]
-    with shared_norms(norm, torch.ones(1, 1), 1 / 4):
+    with shared_norms([norm], torch.ones(1, 1), 1 / 4):
         norm(x / 1000)
         assert float(norm(x).square().mean()) == pytest.approx(16, rel=0.05)
 
@@ -69,7 +69,8 @@ def test_a_mosaic_finds_a_speck_and_gives_it_its_share(cell):
     image = torch.zeros(1, 3, 120 * cell, 100 * cell)
     image[..., 40 * cell : 44 * cell, 12 * cell : 16 * cell] = 1
     values, weight = mosaic_of(image, cell, across=3)
-    mean = (avg_pool2d(values, cell)[0, 0] * weight).sum() / weight.sum()
+    cells, weight = (one[2:-2, 2:-2] for one in (avg_pool2d(values, cell)[0, 0], weight))  # no rim
+    mean = (cells * weight).sum() / weight.sum()
     assert float(mean) == pytest.approx(float(image.mean()), rel=0.1)
 
 
@@ -79,7 +80,7 @@ def test_tiles_of_unlike_content_keep_their_colours_in_the_real_vae(real_vae):
     with torch.inference_mode():
         latents = codec_of(real_vae).encode(image)
         whole = codec_of(real_vae).decode(latents)
-        ours = codec_of(real_vae, tile=16).decode(latents)
+        ours = codec_of(real_vae, tile_pixels=128).decode(latents)
         alone = codec_of(real_vae).decode(latents[..., 24:])
 
     def sky_error(decoded):

@@ -25,6 +25,7 @@ def test_the_papers_mode_is_the_papers_loop(job):
     """Each window takes its own DDIM step on the variance-preserving latent; then they average."""
     job |= {"latent_image": empty(104, 80), "sampler_name": "ddim", "scheduler": "ddim_uniform"}
     result = tiled(job, mode="paper")
+    comfy.model_management.unload_all_models()
     model = job["model"].model
     sigmas = comfy.samplers.calculate_sigmas(model.model_sampling, "ddim_uniform", job["steps"])
     alphas = 1 / (1 + sigmas**2)
