@@ -8,7 +8,8 @@ from .guidance import BandGuidance
 from .joint import Tokens, attend_in_parts, joint_parts
 from .levels import entry_sigma, late_sigmas
 from .maps import MapRecorder, fit_maps, reuse_joint_maps, reuse_maps
-from .plan import Native, Plan, Stage, plan_cascade
+from .plan import Native, Plan, Stage
+from .planner import plan_cascade
 from .recipe import Recipe
 from .regions import background_weight, core_of, fit_mask
 from .tiling import Tiling

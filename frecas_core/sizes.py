@@ -12,6 +12,12 @@ MAX_GROWTH = 2.25  # of the side, in one transition
 THIN = 3  # a longer shape than this is beyond what models draw well in one piece
 
 
+def asked_size(source: Size, height: int, width: int, scale: float) -> Size:
+    """A side of 0 keeps the source's shape. If both are 0, the source grows by `scale`."""
+    in_shape = source.times(max(height / source.height, width / source.width) or scale)
+    return Size(height or in_shape.height, width or in_shape.width)
+
+
 def stage_sizes(target: Size, native_side: int, stages: int | None = None) -> list[Size]:
     """From the native size, in the target's shape, up to the target by equal factors."""
     ratio = over_native(target, native_side)

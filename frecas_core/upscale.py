@@ -6,7 +6,8 @@ from dataclasses import replace
 from .canvas import Size
 from .checks import check_range
 from .levels import noise_ratio, sigma_at
-from .plan import Native, Plan, Stage, chained, late_stages, settings_for
+from .plan import Native, Plan, Stage
+from .planner import chained, late_stages, settings_for
 from .recipe import Recipe
 from .sizes import NEAR_NATIVE, over_native, shrink, sizes_up_to
 from .tiling import GRAIN

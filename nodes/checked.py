@@ -8,19 +8,8 @@ from torch import Tensor
 from ..frecas_core.checks import check_range
 
 
-def checked(node: type[io.ComfyNode]) -> type[io.ComfyNode]:
-    """The node, refusing numbers that its widgets would, and tensors that are not finite."""
-
-    def execute(_: type, **given: Any) -> io.NodeOutput:
-        for socket in node.define_schema().inputs:
-            if (value := given.get(socket.id)) is not None:
-                _check(socket, value)
-        return node.execute(**given)
-
-    return type(node.__name__, (node,), {"execute": classmethod(execute)})
-
-
-def _check(socket: io.Input, value: Any) -> None:
+def check_input(socket: io.Input, value: Any) -> None:
+    """Refuses numbers that the widget would, and tensors that are not finite."""
     if isinstance(socket, io.Int.Input | io.Float.Input):
         limits = (limit for limit in (socket.min, socket.max) if limit is not None)
         check_range(socket.id, value, *limits)

@@ -24,6 +24,12 @@ def vae(tooltip: str = "The model's own VAE. Images grow as pixels between stage
     return io.Vae.Input("vae", tooltip=tooltip)
 
 
+def recipe() -> io.Input:
+    return RecipeSocket.Input(
+        "recipe", optional=True, tooltip="From FreCaS Recipe. Without one, the fast preset runs."
+    )
+
+
 def prompts(positive: str = "What the image should show.") -> list[io.Input]:
     return [
         io.Conditioning.Input("positive", tooltip=positive),

@@ -10,9 +10,10 @@ from comfy_api.latest import io
 from ..frecas_core import BandGuidance, Size, late_sigmas, transition
 from ..frecas_core.checks import check_range
 from ..frecas_core.levels import Spacing
-from ..frecas_core.plan import checked_entry
+from ..frecas_core.planner import checked_entry
 from ..frecas_core.presets import PRESETS
 from ..frecas_core.recipe import MAX_STEPS, UPSCALE_METHODS
+from ..frecas_core.sizes import asked_size
 from . import inputs
 from .host.attention import window_attention
 from .host.families import family_of, native_of, say_what_is_off
@@ -89,21 +90,17 @@ class FreCaSTransition(io.ComfyNode):
         seed: int = 0,
     ) -> io.NodeOutput:
         check_vae(vae, model)
-        latent, codec = fit_latent(model, latent, "latent"), codec_of(vae)
+        latent, native = fit_latent(model, latent, "latent"), native_of(model)
         before = Size.of(latent["samples"])
-        size = next_size(before, height // codec.cell, width // codec.cell)
-        native, exit_sigma = native_of(model), next_exit_sigma or None
-        scale = math.sqrt(size.area / before.area)
+        size = asked_size(before, height // native.cell, width // native.cell, scale=2)
+        scale, exit_sigma = math.sqrt(size.area / before.area), next_exit_sigma or None
         entry = checked_entry(sigma, scale, gamma, exit_sigma, native.flow)
         levels = late_sigmas(entry, steps, spacing, exit_sigma, native.flow, native.shift)
+        pixels = len(latent["samples"]) * max(size.area, before.area) * native.cell**2
+        codec = codec_of(vae, pixels=pixels)
         clean = {**latent, "samples": transition(latent["samples"], size, codec, upscale_method)}
         noisy = {**clean, "samples": renoise(model, clean, entry, seed)}
         return io.NodeOutput(clean, torch.tensor(levels), noisy)
-
-
-def next_size(before: Size, height: int, width: int) -> Size:
-    in_shape = before.times(max(height / before.height, width / before.width) or 2)
-    return Size(height or in_shape.height, width or in_shape.width)
 
 
 class FreCaSGuider(io.ComfyNode):

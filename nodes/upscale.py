@@ -11,10 +11,10 @@ from torch import Tensor
 
 from ..frecas_core import Recipe, Size
 from ..frecas_core.limits import MAX_SIDE, check_area
+from ..frecas_core.sizes import asked_size
 from ..frecas_core.tiling import WRAPS
 from ..frecas_core.upscale import USUAL_CHANGE
 from . import inputs
-from .cascade import recipe_input
 from .host.defaults import CFG, suited_cfg
 from .host.sampling import Conditioning, cfg_guider
 from .host.upscale import upscale
@@ -58,7 +58,7 @@ class FreCaSUpscale(io.ComfyNode):
                         "upscale_model", tooltip="Enlarges the image first, in place of bilinear."
                     ),
                 ),
-                recipe_input(),
+                inputs.recipe(),
             ],
             outputs=[io.Image.Output(tooltip="The image, at exactly the size asked for.")],
         )
@@ -86,7 +86,8 @@ class FreCaSUpscale(io.ComfyNode):
             raise ValueError(
                 "image is empty, not finite or not an image. Connect a grey or RGB one."
             )
-        pixels = asked_size(Size(*image.shape[1:3]), scale, height, width)
+        pixels = asked_size(Size(*image.shape[1:3]), height, width, scale)
+        check_area("With this scale, width and height the image", pixels)
         guider = cfg_guider(model, positive, negative, suited_cfg(model, cfg))
         sampler = comfy.samplers.sampler_object(sampler_name)
         recipe = replace(recipe or Recipe(), wrap=wrap)
@@ -98,10 +99,3 @@ class FreCaSUpscale(io.ComfyNode):
 def size_input(name: str) -> io.Input:
     tooltip = "In place of scale. If only one side is given, the other keeps the shape."
     return io.Int.Input(name, default=0, min=0, max=MAX_SIDE, tooltip=tooltip)
-
-
-def asked_size(source: Size, scale: float, height: int, width: int) -> Size:
-    in_shape = source.times(max(height / source.height, width / source.width) or scale)
-    size = Size(height or in_shape.height, width or in_shape.width)
-    check_area("With this scale, width and height the image", size)
-    return size

@@ -9,10 +9,11 @@ from comfy.utils import reshape_mask
 from torch import Tensor
 
 from ...frecas_core import Recipe, Size, Stage, plan_cascade, run_cascade
+from .card_plan import CardPlan
 from .cascade_run import CascadeRun
 from .families import native_of
 from .guidance import BandCfg
-from .sampling import WRAP_KEY, Latent, fit_latent, noise_for, stage_seed
+from .sampling import WRAP_KEY, Latent, fit_latent
 from .vae import check_vae
 
 STAGES_KEY = "frecas_stages"  # in a LATENT: each stage's Outcome
@@ -41,13 +42,12 @@ def sample_cascade(
         )
     samples, mask = latent["samples"], latent.get("noise_mask")
     planner = partial(plan_cascade, Size.of(samples), native, sigmas.tolist())
-    run = CascadeRun(
-        planner, recipe, guider, sampler, vae, len(samples), noise.seed, len(sigmas) - 1, mask
-    )
+    card = CardPlan(planner, recipe or Recipe(), guider, vae, len(samples), len(sigmas) - 1)
+    run = CascadeRun(card, guider, sampler, vae, noise.seed, mask)
 
     def draw_noise(stage: Stage, like: Tensor) -> Tensor:
         if stage.index > 0:
-            return noise_for({**latent, "samples": like}, stage_seed(noise.seed, stage.index))
+            return run.noise(stage, like, latent.get("batch_index"))
         drawn = noise.generate_noise({**latent, "samples": like})
         if stage.hands_over and not drawn.any():
             raise ValueError(
@@ -57,6 +57,6 @@ def sample_cascade(
         return drawn
 
     changing = None if mask is None else reshape_mask(mask, samples.shape)
-    result = run_cascade(run.plan, samples, run.sample_stage, run.codec, draw_noise, changing)
-    latent |= {WRAP_KEY: run.recipe.wrap, STAGES_KEY: tuple(run.outcomes)}
+    result = run_cascade(card.plan, samples, run.sample_stage, run.codec, draw_noise, changing)
+    latent |= {WRAP_KEY: card.recipe.wrap, STAGES_KEY: tuple(run.outcomes)}
     return {**latent, "samples": result}, {**latent, "samples": run.prediction().to(result)}

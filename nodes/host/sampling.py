@@ -66,10 +66,6 @@ def check_still(name: str, shape: torch.Size, has_sound: bool = False) -> None:
         )
 
 
-def noise_for(latent: Latent, seed: int) -> Tensor:
-    return comfy.sample.prepare_noise(latent["samples"], seed, latent.get("batch_index"))
-
-
 def stage_seed(seed: int, index: int) -> int:
     """Kept well below 2**64, since some of ComfyUI's samplers add to a seed."""
     return (seed + index) % 2**63 if index else seed

@@ -2,6 +2,7 @@
 
 import math
 
+import comfy.sample
 import comfy.samplers
 import torch
 from comfy.model_patcher import ModelPatcher
@@ -9,14 +10,15 @@ from torch import Tensor
 
 from .hooks import MAPS, Run, patched
 from .maps import MapExchange, PromptMaps, maps_of
-from .sampling import Conditioning, Latent, cfg_guider, noise_for, sample
+from .sampling import Conditioning, Latent, cfg_guider, sample
 
 
 def renoise(model: ModelPatcher, latent: Latent, sigma: float, seed: int) -> Tensor:
     """What a sampler with noise disabled expects, to start at `sigma`."""
     sampling, level = model.get_model_object("model_sampling"), torch.tensor(sigma)
     clean = model.model.process_latent_in(latent["samples"])
-    noisy = sampling.noise_scaling(level, noise_for(latent, seed).to(clean), clean)
+    noise = comfy.sample.prepare_noise(clean, seed, latent.get("batch_index"))
+    noisy = sampling.noise_scaling(level, noise.to(clean), clean)
     return model.model.process_latent_out(sampling.inverse_noise_scaling(level, noisy))
 
 

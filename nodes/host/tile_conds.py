@@ -12,7 +12,7 @@ from ...frecas_core import Size, Window, bounds, crop
 from .conds import PLACING, weight_of, weighted
 from .control import HintCropper, links_of, stack_crops
 from .control_patches import crop_control_patches, stranded_patches
-from .hooks import Cond, Run, Sides
+from .hooks import Cond, Options, Run, Sides
 
 LEAST_AREA = 8  # cells; ComfyUI's own least side for an area that it takes from a mask
 
@@ -105,9 +105,18 @@ def sized_for_tile(cond: Cond, pixels: Size) -> Cond:
     return {"height": pixels.height, "width": pixels.width} | cond | target
 
 
-def stranded_in(run: Run) -> list[str]:
+def check_can_tile(sides: dict[str, list[Cond]], options: Options) -> None:
+    if stranded := stranded_in(sides, options):
+        raise ValueError(
+            f"{' and '.join(stranded)} cannot follow tiles, and would act in the wrong places. "
+            "Remove that (a MultiDiffusion Region can place a prompt), or make the tile as "
+            "large as the image."
+        )
+
+
+def stranded_in(sides: dict[str, list[Cond]], options: Options) -> list[str]:
     """The names of what has a place on the canvas, but cannot follow a tile."""
-    conds, options = run.conds, run.guider.model_options
+    conds = [cond for side in sides.values() for cond in side]
     controls = [link for cond in conds for link in links_of(cond.get("control"))]
     adapters = options["transformer_options"].get("patches_replace", {}).get("attn2", {}).values()
     after_cfg = options.get("sampler_post_cfg_function", ())

@@ -20,7 +20,7 @@ from .control import stack_crops
 from .families import native_of
 from .hooks import TILES, Options, Run, Sides, patched, with_transformer_options, wrap
 from .sampling import check_still
-from .tile_conds import CondCropper, sized_for_tile, stranded_in
+from .tile_conds import CondCropper, check_can_tile, sized_for_tile, stranded_in
 
 MAX_BATCH = 16  # tiles in one call; a GPU is full well before this
 HEADROOM = 1.5  # the margin that ComfyUI asks for before it batches cond with uncond
@@ -45,7 +45,7 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
 
 def tile_run(run: Run, tiling: Tiling, cell: int, together: int = MAX_BATCH) -> None:
     """`together` is the most tiles in one call."""
-    check_can_tile(run)
+    check_can_tile(run.guider.conds, run.guider.model_options)
     tiling.check_on(run.canvas)
     pixels = tiling.tile_on(run.canvas).times(cell)
     run.edit_conds(lambda cond: sized_for_tile(cond, pixels))
@@ -65,18 +65,9 @@ def anchor_run(run: Run, clean: Tensor) -> None:
     options["sampler_post_cfg_function"] = [*others, after_cfg]
 
 
-def check_can_tile(run: Run) -> None:
-    if stranded := stranded_in(run):
-        raise ValueError(
-            f"{' and '.join(stranded)} cannot follow tiles, and would act in the wrong places. "
-            "Remove that (a MultiDiffusion Region can place a prompt), or make the tile as "
-            "large as the image."
-        )
-
-
 def allow_focus(run: Run) -> None:
     """Let a run without tiles honour FOCUS, as one tile. Real tiles take this one's place."""
-    if not stranded_in(run):
+    if not stranded_in(run.guider.conds, run.guider.model_options):
         predict = TiledRun(run, Tiling(run.canvas, Size(0, 0))).predict
         wrap(run.guider.model_options, WrappersMP.CALC_COND_BATCH, TILES, predict)
 

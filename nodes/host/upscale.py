@@ -9,10 +9,10 @@ from comfy.sd import VAE
 from comfy_extras.nodes_upscale_model import ImageUpscaleWithModel
 from torch import Tensor
 
-from ...frecas_core import Recipe, Size, Stage, match_colour, plan_upscale, resize, run_upscale
+from ...frecas_core import Recipe, Size, match_colour, plan_upscale, resize, run_upscale
+from .card_plan import CardPlan
 from .cascade_run import CascadeRun
 from .families import native_of
-from .sampling import noise_for, stage_seed
 from .vae import check_vae
 
 
@@ -39,16 +39,14 @@ def upscale(
             return source
         return ImageUpscaleWithModel.execute(upscale_model, source.movedim(1, -1))[0].movedim(-1, 1)
 
-    def draw_noise(stage: Stage, like: Tensor) -> Tensor:
-        return noise_for({"samples": like}, stage_seed(seed, stage.index))
-
     if change:
         begins = Size.of(source).times((upscale_model.scale if upscale_model else 1) / native.cell)
         target = Size(*(-(-side // native.cell) for side in pixels))
         planner = partial(plan_upscale, begins, target, native, change)
-        run = CascadeRun(planner, recipe, guider, sampler, vae, len(image), seed)
-        latent = run_upscale(run.plan, enlarged(), run.sample_stage, run.codec, draw_noise)
-        result = match_colour(_fitted(run.codec.decode(latent), pixels), source, run.recipe.wrap)
+        card = CardPlan(planner, recipe, guider, vae, len(image))
+        run = CascadeRun(card, guider, sampler, vae, seed)
+        latent = run_upscale(card.plan, enlarged(), run.sample_stage, run.codec, run.noise)
+        result = match_colour(_fitted(run.codec.decode(latent), pixels), source, card.recipe.wrap)
     else:
         result = _fitted(enlarged(), pixels)
     if alpha.numel():
