@@ -31,7 +31,7 @@ class Job:
     positive: Any
     negative: Any
     native: int
-    scale: int = 1
+    scale: float = 1
     batch: int = 1
     cfg: float = 7.5
     seed: int = 0

@@ -17,6 +17,7 @@ JOBS: dict[str, tuple[str, int, Callable[[Job], Any]]] = {
     "SDXL, 4x the area": ("SDXL", 2, methods.cascade),
     "SDXL, 16x the area": ("SDXL", 4, methods.cascade),
     "SD1.5, 9:1 panorama": ("SD1.5", 9, methods.panorama),
+    "SDXL at native size, in KSampler": ("SDXL", 1, methods.direct),
 }
 RUNS = 3  # the fastest counts
 

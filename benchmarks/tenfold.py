@@ -1,29 +1,29 @@
-"""Seconds and peak tensor memory when a job is ten times its usual size, on a tiny network."""
+"""Seconds and peak tensor memory when a job is ten times its usual size."""
 
 import time
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 import methods
 import report
-from growth import LiveBytes
+from growth import CARDS, LiveBytes
 from harness.cards import on_card
-from harness.networks import TINY_VAE, build_vae, random_prompt, tiny_model
 from methods import Job
 
-STEPS = {"steps": 4}
+Scaled = Callable[[Job, int], Any]
 
 
-def cascade(job: Job, times: int) -> Any:
-    return job.sample("FreCaSSampler", vae=job.vae, latent_image=job.empty(4 * times**0.5), **STEPS)
+def cascade(areas: int, job: Job, times: int) -> Any:
+    return methods.cascade(replace(job, scale=(areas * times) ** 0.5))
 
 
 def panorama(job: Job, times: int) -> Any:
-    return methods.panorama(replace(job, scale=9 * times), **STEPS)
+    return methods.panorama(replace(job, scale=9 * times))
 
 
 def regions(job: Job, times: int) -> Any:
@@ -32,25 +32,33 @@ def regions(job: Job, times: int) -> Any:
         given = {"conditioning": job.positive, "mask": mask[None, None], "regions": chain}
         chain = job.first("MultiDiffusionRegion", **given)
     given = {"regions": chain, "vae": job.vae, "latent_image": job.empty(5, 1)}
-    return job.sample("MultiDiffusionRegionSampler", **given | STEPS)
+    return job.sample("MultiDiffusionRegionSampler", **given)
+
+
+JOBS: dict[str, tuple[str, Scaled]] = {
+    "SDXL cascade, 4 native areas": ("SDXL", partial(cascade, 4)),
+    "SDXL cascade, 16 native areas": ("SDXL", partial(cascade, 16)),
+    "SD1.5 panorama, 9 native sides": ("SD1.5", panorama),
+    "SD1.5, 4 regions": ("SD1.5", regions),
+}
 
 
 def main(_: Namespace) -> None:
-    model, vae = tiny_model(), build_vae(**TINY_VAE)
-    on_card(model, vae, 18)
-    job = Job(model, vae, random_prompt(model, 1), random_prompt(model, 2), native=64)
     report.heading("Job", "Seconds", "Tenfold, s", "Ratio", "Peak MB", "Tenfold, MB", "Ratio")
-    for method in (cascade, panorama, regions):
+    for name, (family, method) in JOBS.items():
+        job = methods.random_job(family, 1)
+        if family == "SDXL":
+            on_card(job.model, job.vae, CARDS["small"] * job.native / 8)
         method(job, 1)
         seconds, peaks = zip(*(measure(method, job, times) for times in (1, 10)), strict=True)
         cells = (f"{x:.1f}" for usual, ten in (seconds, peaks) for x in (usual, ten, ten / usual))
-        report.row(method.__name__, *cells)
+        report.row(name, *cells)
 
 
-def measure(method: Callable[[Job, int], Any], job: Job, times: int) -> tuple[float, float]:
-    start = time.process_time()
-    method(job, times)
-    seconds = time.process_time() - start
+def measure(method: Scaled, job: Job, times: int) -> tuple[float, float]:
+    start = time.perf_counter()
+    job.decode(method(job, times), ours=True)
+    seconds = time.perf_counter() - start
     with LiveBytes() as tracker:
-        method(job, times)
+        job.decode(method(job, times), ours=True)
     return seconds, tracker.peak / 2**20

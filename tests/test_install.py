@@ -50,13 +50,13 @@ def repository(tmp_path_factory):
     return folder
 
 
-def test_a_clone_of_any_name_and_the_registrys_files_run_the_main_job(repository, tmp_path):
+def test_a_clone_of_any_name_and_the_registrys_archive_run_the_main_job(repository, tmp_path):
     clone, packed = tmp_path / "my pack-v1.0 é", tmp_path / "frecas"
     run("git", "clone", repository.as_uri(), clone)
-    run("git", "clone", repository.as_uri(), packed)
-    left_out = run("git", "ls-files", "-z", "--cached", "--ignored", "-X.comfyignore", cwd=packed)
-    for name in left_out.strip("\0").split("\0"):
-        (packed / name).unlink()
+    home = dict.fromkeys(["HOME", "USERPROFILE"], str(tmp_path))  # for comfy-cli's own settings
+    comfy = [sys.executable, "-m", "comfy_cli", "--skip-prompt"]
+    run(*comfy, "node", "pack", cwd=clone, env={**os.environ, **home, "DO_NOT_TRACK": "1"})
+    shutil.unpack_archive(clone / "node.zip", packed)
     assert not [*packed.rglob("*test*.py"), *packed.glob("benchmarks/*.py")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     run(sys.executable, "-c", MAIN_JOB, clone, packed, cwd=tmp_path, env=environment)

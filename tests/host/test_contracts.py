@@ -1,5 +1,6 @@
 """What the pack relies on in ComfyUI, tried without the pack. docs/host.md lists each by name."""
 
+import copy
 import inspect
 import re
 
@@ -169,6 +170,14 @@ def control_base(job, _):
 def fix_empty_latent(*_):
     _, _, *keys = inspect.signature(comfy.sample.fix_empty_latent_channels).parameters
     assert all(key.startswith("downscale_ratio") for key in keys)
+
+
+@contract("the VAE's output_device")
+def vae_output(_, vae):
+    elsewhere = copy.copy(vae)
+    elsewhere.output_device = torch.device("meta")
+    assert call("VAEDecode", samples=empty(16, 24), vae=elsewhere).is_meta
+    assert call("VAEEncode", pixels=torch.zeros(1, 8, 8, 3), vae=elsewhere)["samples"].is_meta
 
 
 @contract("the VAE's GroupNorm layers")

@@ -19,9 +19,9 @@ from harness.spies import assert_near
 CANCEL = comfy.model_management.InterruptProcessingException
 
 
-def busy_workflow(family="SD1.5", control=True):
+def busy_workflow(family="SD1.5"):
     """With a LoRA, a mask and a ControlNet, and large enough for tiles in the VAE too."""
-    workflow = Workflow(family, (18, 20), 1, True, control, "LoRA", "dpmpp_2m")
+    workflow = Workflow(family, (18, 20), 1, True, True, "LoRA", "dpmpp_2m")
     on_card(workflow.job["model"], workflow.vae)
     return workflow
 
@@ -119,17 +119,22 @@ def test_streamed_weights_give_the_same_image(family, monkeypatch):
     assert_near(image, expected, 1e-3)
 
 
-def on_two_threads(model):
-    """ComfyUI's own scheduler and thread pool, with two names for the CPU as the devices."""
+def on_two_threads(model, control):
+    """ComfyUI's own scheduler and thread pool, with two names for one device."""
     from comfy.multigpu import MultiGPUThreadPool
 
+    devices = [torch.device(model.load_device.type, index) for index in (None, 0)]
+    clone = control.deepclone_multigpu(devices[1], autoregister=True)
+    clone.control_model.to(model.load_device)
+
     def share_out(executor, *args, **kwargs):
-        guider, devices = executor.class_obj, [torch.device("cpu"), torch.device("cpu", 1)]
+        guider = executor.class_obj
         guider.model_options["multigpu_clones"] = dict.fromkeys(devices, guider.model_patcher)
         guider.model_options["multigpu_thread_pool"] = MultiGPUThreadPool(devices)
         return executor(*args, **kwargs)
 
     model.add_wrapper(WrappersMP.OUTER_SAMPLE, share_out)
+    return clone
 
 
 if hasattr(comfy.samplers, "_calc_cond_batch_multigpu"):
@@ -137,10 +142,12 @@ if hasattr(comfy.samplers, "_calc_cond_batch_multigpu"):
     @pytest.mark.parametrize("family", ["SD1.5", "Flux"])
     @pytest.mark.parametrize("node", ["cascade", "tiled cascade"])
     def test_multi_gpu_threads_give_the_same_image(node, family):
-        workflow, threads = busy_workflow(family, control=False), set()
+        workflow, threads = busy_workflow(family), set()
         expected, model = workflow.run(node, regions=True), workflow.job["model"]
-        on_two_threads(model)
-        network = model.model.diffusion_model
+        clone = on_two_threads(model, workflow.job["positive"][0][1]["control"])
+        network, cloned_calls = model.model.diffusion_model, []
+        clone.control_model.register_forward_hook(lambda *_: cloned_calls.append(1))
         network.register_forward_hook(lambda *_: threads.add(threading.current_thread()))
         assert_near(workflow.run(node, regions=True), expected, 1e-3)
         assert len(threads - {threading.main_thread()}) >= 2
+        assert cloned_calls

@@ -1,11 +1,14 @@
 """Jobs past the stated limits, and bad numbers that arrive through links, are refused at once."""
 
 import math
+import sys
+import time
+from contextlib import ExitStack, contextmanager
 
+import psutil
 import pytest
 import torch
 from comfy_api.latest import io
-from torch.profiler import profile
 
 from frecas.frecas_core.limits import MAX_BOXES_TEXT, MAX_REGIONS
 from frecas.nodes import NODES
@@ -38,13 +41,35 @@ def test_sigmas_and_latents_are_refused_by_name(job, tiny_vae):
             call("FreCaSSampler", vae=tiny_vae, **job | {"latent_image": latent})
 
 
+@contextmanager
+def capped():
+    """Linux allows this process 512 MB and 10 s more. Other systems have no such caps."""
+    if sys.platform != "linux":
+        yield
+        return
+    process = psutil.Process()
+    caps = {
+        psutil.RLIMIT_DATA: process.memory_info().data + 2**29,
+        psutil.RLIMIT_CPU: math.ceil(time.process_time()) + 10,
+    }
+    with ExitStack() as undo:
+        for kind, cap in caps.items():
+            undo.callback(process.rlimit, kind, before := process.rlimit(kind))
+            process.rlimit(kind, (cap, before[1]))
+        yield
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the cap")
+def test_the_cap_on_memory_holds():
+    with capped(), pytest.raises(RuntimeError, match="allocate"):
+        torch.empty(2**30)
+
+
 def refused_cheaply(message, node_id, **given):
-    """With no network call, and no allocation above the size of the latents that are passed."""
     calls = watch(given["model"]) if "model" in given else []
-    with profile(profile_memory=True) as trace, pytest.raises(ValueError, match=message):
+    with capped(), pytest.raises(ValueError, match=message):
         call(node_id, **given)
     assert not calls
-    assert max((event.cpu_memory_usage for event in trace.events()), default=0) < 2**28
 
 
 def test_a_canvas_past_the_limit(job, tiny_vae):
