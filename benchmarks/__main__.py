@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 NAMES = (
-    *("cost", "timing", "overhead", "quality", "ablation", "panoramas", "regions", "tiled_vae"),
-    *("tiled_cascade", "growth", "flow_cost", "flow_quality", "flow_ablation", "soak", "tenfold"),
+    *("cost", "timing", "overhead", "small_cards", "growth", "tenfold", "soak"),
+    *("quality", "ablation", "tiled_cascade", "panoramas", "regions", "tiled_vae"),
+    *("flow_cost", "flow_timing", "flow_quality", "flow_ablation"),
 )
 
 

@@ -1,9 +1,7 @@
 """TFLOP of the calls that the nodes make, final decode included, on the true architectures."""
 
 from argparse import Namespace
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import methods
 import report
@@ -11,7 +9,7 @@ from harness.cards import on_card
 from harness.counting import counted
 from harness.loader import NATIVE
 from harness.networks import random_prompt
-from methods import Job
+from methods import Job, Method
 
 # The DDIM schedules that give the authors' 40 and 30 steps before SD's exit levels.
 SD_FIRST_STEPS = {2: 43, 4: 37}
@@ -37,7 +35,7 @@ def main(arguments: Namespace) -> None:
     report.row("SD1.5 4608x512, 20 steps", f"{slow:,.0f}", f"{fast:,.0f}", f"{slow / fast:.2f}")
 
 
-def count(family: str, scale: int, method: Callable[[Job], Any], our_decoder: bool) -> float:
+def count(family: str, scale: int, method: Method, our_decoder: bool) -> float:
     model, vae, bill = counted(family, NATIVE[family])
     on_card(model, vae)
     job = Job(model, vae, random_prompt(model, 1), random_prompt(model, 2), NATIVE[family], scale)

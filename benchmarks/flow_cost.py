@@ -1,16 +1,14 @@
 """TFLOP of the calls that the nodes make on true-size Flux at cfg 1, VAE work included."""
 
 from argparse import Namespace
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import methods
 import report
-from flow_methods import FlowJob
+from flow_methods import FlowJob, hiflow
 from harness.cards import on_card
 from harness.counting import counted, flux_prompt
-from methods import Job
+from methods import Method
 
 
 def main(arguments: Namespace) -> None:
@@ -21,15 +19,7 @@ def main(arguments: Namespace) -> None:
         report.row(f"Flux {1024 * scale}", *(f"{c:,.0f}" for c in costs.values()), f"{share:.2f}")
 
 
-def hiflow(job: Job) -> Any:
-    """Its steps alone, with full attention: its own guidance and VAE trips are left out."""
-    for side, steps in ((1, 30), (2, 16), (4, 10)):
-        if side <= job.scale:
-            latent = job.sample("KSampler", latent_image=job.empty(side), steps=steps)
-    return latent
-
-
-def count(scale: int, method: Callable[[Job], Any]) -> float:
+def count(scale: int, method: Method) -> float:
     model, vae, bill = counted("Flux")
     on_card(model, vae)
     job = FlowJob(model, vae, flux_prompt(), flux_prompt(), 1024, scale, cfg=1)
@@ -37,7 +27,7 @@ def count(scale: int, method: Callable[[Job], Any]) -> float:
     return bill.total
 
 
-ROWS: dict[str, Callable[[Job], Any]] = {
+ROWS: dict[str, Method] = {
     "direct": methods.direct,
     "HiFlow's schedule": hiflow,
     "paper": partial(methods.cascade, preset="paper"),

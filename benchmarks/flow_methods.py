@@ -13,6 +13,14 @@ class FlowJob(Job):
         return super().sample(node_id, **{"sampler_name": "euler", "scheduler": "simple"} | changes)
 
 
+def hiflow(job: Job) -> Any:
+    """Its steps alone, with full attention: its own guidance and VAE trips are left out."""
+    for side, steps in ((1, 30), (2, 16), (4, 10)):
+        if side <= job.scale:
+            latent = job.sample("KSampler", latent_image=job.empty(side), steps=steps)
+    return latent
+
+
 def enlarged(job: Job) -> Any:
     """Drawn at native size, enlarged as pixels, and encoded."""
     small, side = job.sample("KSampler", latent_image=job.empty(1)), job.scale * job.native

@@ -59,6 +59,9 @@ class Job:
         return self.first(node_id, samples=samples, vae=self.vae)
 
 
+Method = Callable[[Job], Any]
+
+
 def from_checkpoint(node: Node, path: Path, prompt: str) -> tuple[Any, ...]:
     """MODEL, VAE, positive and negative."""
     folder_paths.add_model_folder_path("checkpoints", str(path.absolute().parent))
@@ -127,7 +130,7 @@ def panorama(job: Job, **changes: Any) -> Any:
     return job.sample("MultiDiffusionTiledSampler", latent_image=job.empty(job.scale, 1), **changes)
 
 
-METHODS: dict[str, Callable[[Job], Any]] = {
+METHODS: dict[str, Method] = {
     "direct": direct,
     "hires fix": hires_fix,
     "RectifiedHR": rectified_hr,

@@ -2,7 +2,7 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
@@ -11,9 +11,9 @@ import torch
 
 import methods
 import report
-from methods import ON_GPU, Job
+from methods import ON_GPU, Job, Method
 
-JOBS: dict[str, tuple[str, int, Callable[[Job], Any]]] = {
+JOBS: dict[str, tuple[str, int, Method]] = {
     "SDXL, 4x the area": ("SDXL", 2, methods.cascade),
     "SDXL, 16x the area": ("SDXL", 4, methods.cascade),
     "SD1.5, 9:1 panorama": ("SD1.5", 9, methods.panorama),
@@ -32,7 +32,7 @@ def main(_: Namespace) -> None:
         report.row(name, *cells, f"{outside / whole:.1%}")
 
 
-def measure(job: Job, method: Callable[[Job], Any]) -> tuple[float, float, float]:
+def measure(job: Job, method: Method) -> tuple[float, float, float]:
     """The seconds of one run: all, in the network, and in the VAE."""
     with (
         timed(job.model.model.diffusion_model, "forward") as network,

@@ -9,7 +9,7 @@ import torch
 
 import report
 import scenes
-from methods import Job, panorama
+from methods import Job, Method, panorama
 from peer import diffusers_panorama
 from small_model import measures
 
@@ -46,5 +46,5 @@ def main(arguments: Namespace) -> None:
     report.contact_sheet("panoramas", sheet)
 
 
-def draw(jobs: list[Job], method: Callable[[Job], Any]) -> torch.Tensor:
+def draw(jobs: list[Job], method: Method) -> torch.Tensor:
     return torch.cat([job.decode(method(job), ours=True) for job in jobs])

@@ -3,7 +3,7 @@
 import math
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,10 +17,9 @@ from frecas.frecas_core import Size, resize
 from frecas.nodes.host.families import native_of
 from harness.calls import run_node
 from harness.spies import distance
-from methods import Job
+from methods import Job, Method
 from small_model import measures
 
-Method = Callable[[Job], Any]
 Batches = Sequence[tuple[Job, list[str] | None]]
 
 DIGITS = {

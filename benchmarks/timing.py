@@ -20,10 +20,8 @@ import report
 from frecas.nodes.host.families import native_of
 from harness.calls import Prompt, run_node
 from harness.server import Server, serve
-from methods import ON_GPU, Job
+from methods import ON_GPU, Job, Method
 from peer import diffusers_panorama
-
-Method = Callable[[Job], Any]
 
 PANORAMAS: dict[str, Method] = {
     "diffusers": partial(diffusers_panorama, steps=20),
@@ -31,9 +29,7 @@ PANORAMAS: dict[str, Method] = {
     "fast": methods.panorama,
 }
 SEEDS = itertools.count(1000)  # a new one for each run, so that the server caches none
-BRIEF = (
-    10  # seconds; below that, setting up kernels for new shapes would count, so a row runs twice
-)
+BRIEF = 10  # seconds
 
 
 def main(arguments: Namespace) -> None:
@@ -71,9 +67,7 @@ def side_by_side(
         for scale, name in itertools.product(scales, rows):
             if name != "diffusers" or interface is through_nodes:
                 key = scale, name, interface
-                seconds[key], peaks[key] = measure(partial(interface, name, scale), pid)
-                if seconds[key] < BRIEF:
-                    seconds[key], peaks[key] = measure(partial(interface, name, scale), pid)
+                seconds[key], peaks[key] = warm_measure(partial(interface, name, scale), pid)
         comfy.model_management.unload_all_models()
     server.request("/free", {"unload_models": True})
     for scale in scales:
@@ -89,6 +83,12 @@ def side_by_side(
             report.row(
                 name, *cells[0], f"{peaks[scale, name, through_nodes] / 2**20:,.0f}", *cells[1]
             )
+
+
+def warm_measure(run: Callable[[], None], pid: int) -> tuple[float, int]:
+    """A brief run is made twice, or setting up kernels for its shapes would count."""
+    seconds, peak = measure(run, pid)
+    return measure(run, pid) if seconds < BRIEF else (seconds, peak)
 
 
 def measure(run: Callable[[], None], pid: int) -> tuple[float, int]:

@@ -13,14 +13,12 @@ import comfy.supported_models
 import torch
 from comfy.ldm.flux.model import FluxParams
 from comfy.ldm.wan.vae import WanVAE
-from comfy.model_patcher import ModelPatcher
 from comfy_extras import nodes_model_patch
 
 from .networks import TINY_VAE, build_vae, patcher_of, randomise
 
 NATIVE_CELLS = 8
 TEXT_WIDTH = 24
-CPU = torch.device("cpu")
 PLAIN = {"operations": comfy.ops.disable_weight_init}
 
 
@@ -150,7 +148,7 @@ def tiny_vae_for(family):
     spec = SPECS[family]
     if spec.frames:
         shape = {"dim": 4, "z_dim": 16, "temperal_downsample": [False, True, True]}
-        return comfy.sd.VAE(randomise(WanVAE(**shape)).state_dict())
+        return comfy.sd.VAE(randomise(WanVAE(**shape)).state_dict(), dtype=torch.float32)
     packed = spec.cell == 16  # Flux 2's VAE packs 2 by 2 cells into one
     z_channels = spec.channels // 4 if packed else spec.channels
     vae = build_vae(**TINY_VAE, z_channels=z_channels, batch_norm_latent=packed)
@@ -200,7 +198,7 @@ def control_patch(family):
         network = nodes_model_patch.QwenImageBlockWiseControlNet(num_layers=2, dim=32, **PLAIN)
     else:
         network = comfy.ldm.lumina.controlnet.ZImage_Control(**Z_BLOCKS | PLAIN)
-    return ModelPatcher(randomise(network, 1), CPU, CPU)
+    return patcher_of(randomise(network, 1))
 
 
 PATCHED = ["Qwen-Image", *["Z-Image"] * hasattr(nodes_model_patch, "ZImageControlPatch")]

@@ -10,7 +10,8 @@ def bilinear(planes, height, width):
         at = ((torch.arange(new) + 0.5) * old / new - 0.5).clamp(0, old - 1)
         return (1 - (at[:, None] - torch.arange(old)).abs()).clamp(min=0)
 
-    return matrix(height, planes.shape[-2]) @ planes @ matrix(width, planes.shape[-1]).T
+    down, across = matrix(height, planes.shape[-2]), matrix(width, planes.shape[-1])
+    return down.to(planes) @ planes @ across.to(planes).T
 
 
 def fa_cfg(cond, uncond, w_low, w_high, previous_size):

@@ -177,7 +177,7 @@ def vae_output(_, vae):
     elsewhere = copy.copy(vae)
     elsewhere.output_device = torch.device("meta")
     assert call("VAEDecode", samples=empty(16, 24), vae=elsewhere).is_meta
-    assert call("VAEEncode", pixels=torch.zeros(1, 8, 8, 3), vae=elsewhere)["samples"].is_meta
+    assert call("VAEEncode", pixels=torch.zeros(1, 16, 16, 3), vae=elsewhere)["samples"].is_meta
 
 
 @contract("the VAE's GroupNorm layers")

@@ -162,7 +162,8 @@ def test_a_lora_acts_as_its_merged_weights_do(job, tiny_vae):
     patched, _ = comfy.sd.load_lora_for_models(job["model"], None, lora, 1, 0)
     with_lora = call("FreCaSSampler", vae=tiny_vae, **job | {"model": patched})["samples"]
     assert distance(call("FreCaSSampler", vae=tiny_vae, **job)["samples"], with_lora) > 0.01
-    job["model"].model.diffusion_model.get_submodule(name).weight.data += up @ down
+    weight = job["model"].model.diffusion_model.get_submodule(name).weight
+    weight.data += (up @ down).to(weight)
     assert_near(call("FreCaSSampler", vae=tiny_vae, **job)["samples"], with_lora)
 
 
