@@ -71,8 +71,8 @@ def counted(family, native_size=None, **changes):
         model = build_model(family, native_size, device=meta, **changes)
     model.model.diffusion_model = StandIn(model.model.diffusion_model, bill)
     model.model.device, model.size = torch.device("cpu"), 0
-    vae = build_vae(torch.float32, **TINY_VAE)
-    vae.latent_channels = channels = model.model.latent_format.latent_channels
+    channels = model.model.latent_format.latent_channels
+    vae = build_vae(**TINY_VAE, z_channels=channels)
     with meta:
         shape = TRUE_VAE | {"z_channels": channels}
         true_vae = AutoencoderKL(embed_dim=channels, ddconfig=shape).requires_grad_(False)

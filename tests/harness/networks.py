@@ -115,7 +115,9 @@ def build_vae(dtype=torch.float32, **changes):
     shape = TRUE_VAE | changes
     params = {"embed_dim": shape["z_channels"], "ddconfig": shape}
     weights = randomise(AutoencoderKL(**params)).state_dict()
-    return comfy.sd.VAE(weights, config={"params": params}, dtype=dtype)
+    vae = comfy.sd.VAE(weights, config={"params": params}, dtype=dtype)
+    vae.latent_channels = shape["z_channels"]
+    return vae
 
 
 def random_prompt(model, seed, tokens=77):

@@ -34,8 +34,7 @@ def test_the_real_vaes_are_told_apart_though_their_shapes_are_the_same(refused, 
 
 
 def test_a_vae_of_another_shape(refused):
-    vae = build_vae(**TINY_VAE)
-    vae.latent_channels = 16
+    vae = build_vae(**TINY_VAE, z_channels=16)
     refused("vae does not match the model: it has 16 channels", vae=vae)
 
 
