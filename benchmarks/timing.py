@@ -15,6 +15,7 @@ import comfy.model_management
 import psutil
 import torch
 
+import core_alone
 import methods
 import report
 from frecas.nodes.host.families import native_of
@@ -23,11 +24,14 @@ from harness.server import Server, serve
 from methods import ON_GPU, Job, Method
 from peer import diffusers_panorama
 
+CORE = "fast, from the core alone"
 PANORAMAS: dict[str, Method] = {
     "diffusers": partial(diffusers_panorama, steps=20),
     "paper": partial(methods.panorama, mode="paper"),
     "fast": methods.panorama,
+    CORE: core_alone.panorama,
 }
+CASCADES = methods.METHODS | {CORE: core_alone.cascade}
 SEEDS = itertools.count(1000)  # a new one for each run, so that the server caches none
 BRIEF = 10  # seconds
 
@@ -35,7 +39,7 @@ BRIEF = 10  # seconds
 def main(arguments: Namespace) -> None:
     checkpoint = arguments.checkpoint
     with serve(checkpoint and checkpoint.absolute().parent) as server:
-        side_by_side(server, checkpoint, "SDXL", methods.METHODS, arguments.scales)
+        side_by_side(server, checkpoint, "SDXL", CASCADES, arguments.scales)
         side_by_side(server, None, "SD1.5", PANORAMAS, [9])
 
 
@@ -52,7 +56,9 @@ def side_by_side(
 
     def through_nodes(name: str, scale: int) -> None:
         job = replace(local, scale=scale, seed=next(SEEDS))
-        job.decode(rows[name](job), ours=name == "fast")
+        result = rows[name](job)
+        if name != CORE:
+            job.decode(result, ours=name == "fast")
 
     def through_queue(name: str, scale: int) -> None:
         prompt = Prompt()
@@ -65,7 +71,7 @@ def side_by_side(
     for interface, pid in ((through_nodes, os.getpid()), (through_queue, server.pid)):
         interface("fast", 1)
         for scale, name in itertools.product(scales, rows):
-            if name != "diffusers" or interface is through_nodes:
+            if name not in ("diffusers", CORE) or interface is through_nodes:
                 key = scale, name, interface
                 seconds[key], peaks[key] = warm_measure(partial(interface, name, scale), pid)
         comfy.model_management.unload_all_models()
