@@ -36,8 +36,7 @@ class _KeepStatistics(TorchFunctionMode):
 
     def __init__(self, weight: Tensor, share: float) -> None:
         super().__init__()
-        self.weight = weight
-        self.floor = share / 4  # a tighter one would act on sound tiles, and part their colours
+        self.weight, self.share = weight, share
         self.layer: nn.Module | None = None
         self.statistics: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
@@ -62,7 +61,7 @@ class _KeepStatistics(TorchFunctionMode):
             # The image's variance cannot be below this tile's part in it. Without that floor,
             # something that the mosaic missed would grow from layer to layer.
             power = _power(grouped[..., ::2, ::2], centre).mean((1, 2))
-            variance = variance.maximum(self.floor * power)
+            variance = variance.maximum(self.share * power)
         centre, variance = (s.repeat_interleave(x.shape[1] // groups) for s in (centre, variance))
         return batch_norm(x, centre, variance, weight.float(), bias.float(), eps=eps)
 

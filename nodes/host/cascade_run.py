@@ -104,4 +104,4 @@ class CascadeRun:
 
 def _within(planes: Tensor, side: int) -> Tensor:
     size = Size.of(planes)
-    return resize(planes, size.times(min(1, side / math.sqrt(size.area))), "area")
+    return resize(planes, size.times(min(1, side / math.sqrt(size.area))))

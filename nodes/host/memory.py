@@ -49,9 +49,9 @@ def vae_tile(vae: VAE) -> int:
 
 
 def device_for_pixels(vae: VAE, count: float) -> torch.device:
-    """Images are fused and resized on the card, many times faster, if they leave it room."""
+    """Images are fused and resized on a CUDA or ROCm card, if they leave it room."""
     fits = count * PIXEL_BYTES < _usable(vae.patcher) * PIXELS_SHARE
-    return vae.device if fits else vae.output_device
+    return vae.device if fits and vae.device.type == "cuda" else vae.output_device
 
 
 def first_that_fits(ways: Iterable[Way], attempt: Callable[[Way], Result]) -> Result:

@@ -20,6 +20,7 @@ from .networks import TINY_VAE, build_vae, patcher_of, randomise
 NATIVE_CELLS = 8
 TEXT_WIDTH = 24
 PLAIN = {"operations": comfy.ops.disable_weight_init}
+CASTING = {"operations": comfy.ops.manual_cast}  # as ComfyUI loads a model patch
 
 
 def text_axes(*axes):
@@ -195,9 +196,9 @@ def flow_controlnet(family, model):
 def control_patch(family):
     """A MODEL_PATCH."""
     if family == "Qwen-Image":
-        network = nodes_model_patch.QwenImageBlockWiseControlNet(num_layers=2, dim=32, **PLAIN)
+        network = nodes_model_patch.QwenImageBlockWiseControlNet(num_layers=2, dim=32, **CASTING)
     else:
-        network = comfy.ldm.lumina.controlnet.ZImage_Control(**Z_BLOCKS | PLAIN)
+        network = comfy.ldm.lumina.controlnet.ZImage_Control(**Z_BLOCKS | CASTING)
     return patcher_of(randomise(network, 1))
 
 

@@ -49,8 +49,13 @@ def sizes_in(calls):
 
 def replace_network(model, function):
     """A clone whose clean prediction is function(x, sigma, conditioning)."""
+
+    def predict(_, given):
+        text = given["c"]["c_crossattn"].to(given["input"].device)
+        return function(given["input"], given["timestep"], given["c"] | {"c_crossattn": text})
+
     model = model.clone()
-    model.set_model_unet_function_wrapper(lambda _, a: function(a["input"], a["timestep"], a["c"]))
+    model.set_model_unet_function_wrapper(predict)
     return model
 
 

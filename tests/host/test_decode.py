@@ -61,7 +61,7 @@ def test_what_the_mosaic_missed_stays_bounded():
     norm, x = torch.nn.GroupNorm(2, 6).requires_grad_(False), latent(1, 6, 64, 64)["samples"]
     with shared_norms([norm], torch.ones(1, 1), 1 / 4):
         norm(x / 1000)
-        assert float(norm(x).square().mean()) == pytest.approx(16, rel=0.05)
+        assert float(norm(x).square().mean()) == pytest.approx(4, rel=0.05)
 
 
 @pytest.mark.parametrize("cell", [1, 8])
