@@ -100,7 +100,11 @@ def test_tiles_batch_as_memory_allows_with_the_same_result(job, monkeypatch):
     assert len(calls) == job["steps"]
     calls.clear()
     need = job["model"].model.memory_required([4, 4, 8, 8])
-    monkeypatch.setattr(comfy.model_management, "get_free_memory", lambda *_, **__: 3.2 * need)
+
+    def free_memory(_=None, torch_free_too=False):
+        return (3.2 * need, 0) if torch_free_too else 3.2 * need
+
+    monkeypatch.setattr(comfy.model_management, "get_free_memory", free_memory)
     assert_near(tiled(job, latent_image=empty(256, 64, batch=2)), together)
     assert max(len(c.x) for c in calls) == 8
 
