@@ -20,6 +20,8 @@ def main() -> None:
     add("--samples", type=int, default=48, help="images in a row, in multiples of 8")
     add("--first-seed", type=int, default=1000, help="the defaults were tuned on seeds below 100")
     add("--scales", type=int, nargs="+", default=[2, 4], help="sides, over the native side")
+    add("--runs", type=int, default=3, help="of each timed row; the fastest counts")
+    add("--without", nargs="+", default=[], metavar="ROW", help="rows for timing to leave out")
     add("--photos", type=Path, nargs="+", default=[], help="for tiled_vae")
     arguments = parser.parse_args()
 

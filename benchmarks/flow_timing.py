@@ -1,8 +1,8 @@
 """Seconds of whole runs through the nodes on Flux with random weights, at cfg 1."""
 
-import os
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from harness.counting import flux_prompt
 from harness.flow_networks import TRUE_FLUX, build_transformer
 from harness.networks import build_vae, patcher_of
 from methods import Method
-from timing import warm_measure
+from stopwatch import best_of
 
 
 def main(arguments: Namespace) -> None:
@@ -24,8 +24,8 @@ def main(arguments: Namespace) -> None:
     job = true_flux()
     report.heading("Seconds", "HiFlow's schedule", "fast", "fast / HiFlow")
     for scale in arguments.scales:
-        sized = replace(job, scale=scale)
-        slow, fast = (seconds_of(sized, method) for method in (hiflow, methods.cascade))
+        rows = {m: partial(draw, replace(job, scale=scale), m) for m in (hiflow, methods.cascade)}
+        slow, fast = (one.seconds for one in best_of(arguments.runs, rows).values())
         report.row(f"Flux {1024 * scale}", f"{slow:.1f}", f"{fast:.1f}", f"{fast / slow:.2f}")
 
 
@@ -35,5 +35,5 @@ def true_flux(**changes: Any) -> FlowJob:
     return FlowJob(patcher_of(model), vae, flux_prompt(), flux_prompt(), 1024, cfg=1)
 
 
-def seconds_of(job: FlowJob, method: Method) -> float:
-    return warm_measure(lambda: job.decode(method(job), ours=True), os.getpid())[0]
+def draw(job: FlowJob, method: Method) -> None:
+    job.decode(method(job), ours=True)

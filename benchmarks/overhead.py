@@ -19,14 +19,13 @@ JOBS: dict[str, tuple[str, int, Method]] = {
     "SD1.5, 9:1 panorama": ("SD1.5", 9, methods.panorama),
     "SDXL at native size, in KSampler": ("SDXL", 1, methods.direct),
 }
-RUNS = 3  # the fastest counts
 
 
-def main(_: Namespace) -> None:
+def main(arguments: Namespace) -> None:
     report.heading("Job", "Seconds", "In the network", "In the VAE", "Outside", "Share")
     for name, (family, scale, method) in JOBS.items():
         job = methods.random_job(family, scale)
-        whole, network, vae = min(measure(job, method) for _ in range(RUNS))
+        whole, network, vae = min(measure(job, method) for _ in range(arguments.runs))
         outside = whole - network - vae
         cells = (f"{seconds:.3f}" for seconds in (whole, network, vae, outside))
         report.row(name, *cells, f"{outside / whole:.1%}")

@@ -1,7 +1,6 @@
 """True-size SDXL on a GPU of which a tensor fills all but a small card's memory."""
 
 import itertools
-import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from comfy import model_management
 import methods
 import report
 from methods import Job
-from timing import measure
+from stopwatch import measure
 
 CARDS = [(4, 4), (6, 6), (8, 8), (12, 12), (24, 5)]  # GiB: in all, and left by other programs
 CONTEXT = 2**29  # what a driver and a desktop take
@@ -40,7 +39,7 @@ def run(job: Job) -> tuple[float, int, str]:
         latents.append(methods.cascade(job))
         assert job.decode(latents[0], ours=True).isfinite().all()
 
-    seconds, peak = measure(draw, os.getpid())
+    seconds, peak = measure(draw)
     stage = latents[0]["frecas_stages"][-1].stage
     height, width = (stage.tiling.tile_on(stage.size) if stage.tiling else stage.size).times(8)
     return seconds, peak, f"{width}x{height}"
