@@ -11,8 +11,13 @@ import torch
 
 import methods
 import report
+from cost import count
+from frecas.frecas_core import Size
+from harness.loader import NATIVE
+from harness.networks import TINY_VAE, build_vae, random_prompt, tiny_model
 from methods import ON_GPU, Job, Method
 
+PUBLISHED_RATE = 1344 / 14  # TFLOP a second: FreCaS's SDXL 2048 in RectifiedHR's table
 JOBS: dict[str, tuple[str, int, Method]] = {
     "SDXL, 4x the area": ("SDXL", 2, methods.cascade),
     "SDXL, 16x the area": ("SDXL", 4, methods.cascade),
@@ -29,6 +34,27 @@ def main(arguments: Namespace) -> None:
         outside = whole - network - vae
         cells = (f"{seconds:.3f}" for seconds in (whole, network, vae, outside))
         report.row(name, *cells, f"{outside / whole:.1%}")
+    if not ON_GPU:
+        estimate(arguments.runs)
+
+
+def estimate(runs: int) -> None:
+    """Images of true size, with networks that answer at once, against their counted cost."""
+    report.heading("At true size", "Seconds outside", "Seconds inside at 96 TFLOP/s", "Share")
+    for name, (family, scale, method) in JOBS.items():
+        outside = min(measure(instant_job(family, scale), method)[0] for _ in range(runs))
+        inside = count(family, scale, method, True) / PUBLISHED_RATE
+        report.row(name, f"{outside:.2f}", f"{inside:.1f}", f"{outside / (inside + outside):.1%}")
+
+
+def instant_job(family: str, scale: int) -> Job:
+    model, vae = tiny_model(family), build_vae(**TINY_VAE)
+    model.model_options["frecas_native_size"] = NATIVE[family]
+    model.model.diffusion_model.forward = lambda x, *_, **__: x
+    blank = torch.zeros(1, 1100, 1100, 3)
+    vae.decode = lambda z: blank[:, : z.shape[-2] * 8, : z.shape[-1] * 8]
+    vae.encode = lambda image: torch.zeros(len(image), 4, *Size(*image.shape[1:3]).times(1 / 8))
+    return Job(model, vae, random_prompt(model, 1), random_prompt(model, 2), NATIVE[family], scale)
 
 
 def measure(job: Job, method: Method) -> tuple[float, float, float]:

@@ -55,10 +55,9 @@ Piece = tuple[Window, Tensor, Tensor | float]
 def resize(tensor: Tensor, size: Size, method: str = "bilinear", antialias: bool = False) -> Tensor:
     if Size.of(tensor) == size:
         return tensor
-    planes = tensor.reshape(1, -1, *tensor.shape[-2:])
-    return interpolate(planes, size, mode=method, antialias=antialias).view(
-        *tensor.shape[:-2], *size
-    )
+    planes = tensor.reshape(-1, 1, *tensor.shape[-2:])  # twice as fast on a CPU as three channels
+    resized = interpolate(planes, size, mode=method, antialias=antialias)
+    return resized.view(*tensor.shape[:-2], *size)
 
 
 def crop(canvas: Tensor, window: Window) -> Tensor:
