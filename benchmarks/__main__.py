@@ -21,8 +21,15 @@ def main() -> None:
     add("--first-seed", type=int, default=1000, help="the defaults were tuned on seeds below 100")
     add("--scales", type=int, nargs="+", default=[2, 4], help="sides, over the native side")
     add("--runs", type=int, default=3, help="of each timed row; the fastest counts")
-    add("--without", nargs="+", default=[], metavar="ROW", help="rows for timing to leave out")
+    add(
+        "--without",
+        nargs="+",
+        default=[],
+        metavar="ROW",
+        help="rows for timing and tiled_vae to leave out",
+    )
     add("--photos", type=Path, nargs="+", default=[], help="for tiled_vae")
+    add("--tile", type=int, choices=(448, 1088), default=448, help="for tiled_vae, in pixels")
     arguments = parser.parse_args()
 
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
