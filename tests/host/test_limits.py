@@ -1,9 +1,9 @@
 """Jobs past the stated limits, and bad numbers that arrive through links, are refused at once."""
 
 import math
+import signal
 import sys
-import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -48,15 +48,15 @@ def capped():
         yield
         return
     process = psutil.Process()
-    caps = {
-        psutil.RLIMIT_DATA: process.memory_info().data + 2**29,
-        psutil.RLIMIT_CPU: math.ceil(time.process_time()) + 10,
-    }
-    with ExitStack() as undo:
-        for kind, cap in caps.items():
-            undo.callback(process.rlimit, kind, before := process.rlimit(kind))
-            process.rlimit(kind, (cap, before[1]))
+    before = process.rlimit(psutil.RLIMIT_DATA)
+    process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 2**29, before[1]))
+    # RLIMIT_CPU would count from the process's start, on a clock that drifts under load.
+    signal.setitimer(signal.ITIMER_PROF, 10)
+    try:
         yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        process.rlimit(psutil.RLIMIT_DATA, before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the cap")
