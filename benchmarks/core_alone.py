@@ -31,7 +31,7 @@ class Networks:
             decode=lambda latents: vae.decode(space.process_out(latents).to(dtype)) / 2 + 0.5,
             cell=8,
         )
-        self.codec = core.tiled_codec(whole, vae)
+        self.codec = core.tiled_codec(whole, vae, exact=0)  # only SDXL's row encodes
 
     def noise(self, size: Size) -> Tensor:
         return torch.randn(1, 4, *size, generator=self.generator, device=self.device)

@@ -1,21 +1,19 @@
 """The VAE as the core sees it, and VAE work in one pass over tiles."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from .canvas import Size, crop, fuse
+from .canvas import Piece, Size, Window, crop, fuse, resize
 from .mosaic import PATCH, mosaic_of
-from .norms import shared_norms
+from .norms import Pass, shared_norms
 from .tiling import Tiling
 
 TILE_PIXELS, OVERLAP = 1088, 8  # with that many cells shared, four times 1024 px is four tiles
 MOSAIC = 7  # patches each way, where a tile has room for them
-
-Pass = Callable[[Tensor], Tensor]
+SPIKY_NORMS = 12  # in SD1.x's encoder, a few spots of the image rule the first so many
 
 
 class Codec(NamedTuple):
@@ -32,17 +30,22 @@ def each_image(run: Pass, batch: Tensor) -> Tensor:
 
 
 def tiled_codec(
-    codec: Codec, network: nn.Module, wrap: str = "none", tile: int | None = None
+    codec: Codec,
+    network: nn.Module,
+    wrap: str = "none",
+    tile: int | None = None,
+    exact: int = SPIKY_NORMS,
 ) -> Codec:
     """A codec whose time is linear in area, and whose calls have no more area than a tile.
 
     `network` holds the layers that `codec` runs. `tile` is a side in cells, by default 1088 px.
+    The encoder's first `exact` norms each get a pass of their own, for their true statistics.
     """
     side = tile or TILE_PIXELS // codec.cell
     across = max(1, min(MOSAIC, side // PATCH))
     norms = [one for one in network.modules() if isinstance(one, nn.GroupNorm) and one.affine]
 
-    def through(run: Pass, before: int, after: int, batch: Tensor) -> Tensor:
+    def through(run: Pass, before: int, after: int, exact: int, batch: Tensor) -> Tensor:
         """`before` and `after` are the values to a cell on the way in and on the way out."""
         canvas = Size.of(batch).times(1 / before)
         tiling = _tiling(canvas, side, wrap)
@@ -50,22 +53,27 @@ def tiled_codec(
             return run(batch)
         windows, weight = tiling.windows(canvas), tiling.weight(canvas, after, batch.device)
 
-        def in_tiles(one: Tensor) -> Tensor:
-            tiles = (_channels_last(crop(one, w.times(before))) for w in windows)
-            pieces = ((w.times(after), run(t), weight) for w, t in zip(windows, tiles, strict=True))
-            return fuse(canvas.times(after), pieces)
+        def in_tiles(work: Pass, one: Tensor) -> Tensor:
+            def piece(window: Window) -> Piece:
+                values = work(_channels_last(crop(one, window.times(before))))
+                return window.times(after), resize(values, Size.of(weight), "area"), weight
+
+            return fuse(canvas.times(after), map(piece, windows))
 
         def normalised_together(one: Tensor) -> Tensor:
-            mosaic = mosaic_of(one, before, across)
-            with shared_norms(norms, mosaic.weight, 1 / len(windows)):
-                run(_channels_last(mosaic.values))
-                return in_tiles(one)
+            mosaic = mosaic_of(one, before, across, wrap)
+            with shared_norms(norms, 1 / len(windows)) as shared:
+                shared.survey(run, mosaic._replace(values=_channels_last(mosaic.values)))
+                for layer in list(shared.statistics)[:exact]:
+                    shared.settle(layer, in_tiles(partial(shared.moments, layer, run), one))
+                return in_tiles(run, one)
 
-        return each_image(normalised_together if len(windows) > 1 and norms else in_tiles, batch)
+        alone = len(windows) == 1 or not norms
+        return each_image(partial(in_tiles, run) if alone else normalised_together, batch)
 
     return Codec(
-        partial(through, codec.encode, codec.cell, 1),
-        partial(through, codec.decode, 1, codec.cell),
+        partial(through, codec.encode, codec.cell, 1, exact),
+        partial(through, codec.decode, 1, codec.cell, 0),
         codec.cell,
     )
 

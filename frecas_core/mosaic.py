@@ -5,37 +5,62 @@ from typing import NamedTuple
 import torch
 from einops import rearrange
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
 from .canvas import Size, Window, crop
+from .tiling import WRAPS
 
 CORE, MARGIN = 4, 2  # cells; a margin keeps a patch's neighbours away from the core, which counts
 PATCH = CORE + 2 * MARGIN
+AT_EDGE = 3  # how unlike the rest a block at the image's edge is, as a z-score
 
 
 class Mosaic(NamedTuple):
     values: Tensor
     weight: Tensor  # of each cell: how much of the image is like it
+    inside: Tensor  # 0 for each cell that lies past the image's edge
 
 
-def mosaic_of(image: Tensor, cell: int, across: int) -> Mosaic:
+def mosaic_of(image: Tensor, cell: int, across: int, wrap: str = "none") -> Mosaic:
     """`across` patches each way from one image, which has `cell` values to a cell."""
     canvas = Size.of(image).times(1 / cell)
-    looks = _looks(image, cell)
-    chosen, counts = _representatives(looks.flatten(1).T, across**2)
-
-    patches, weights = [], torch.zeros(across**2, PATCH, PATCH)
-    for index, count, weight in zip(chosen.tolist(), counts.tolist(), weights, strict=True):
-        core = [place * CORE for place in divmod(index, looks.shape[-1])]
-        y, x = (max(min(a - MARGIN, side - PATCH), 0) for a, side in zip(core, canvas, strict=True))
-        patches.append(crop(image, Window(y, x, PATCH, PATCH).times(cell)))
-        weight[core[0] - y :, core[1] - x :][:CORE, :CORE] = count
+    inside = torch.ones(canvas)
+    for axis, wraps in enumerate(WRAPS[wrap]):
+        if not wraps:  # crops run on from the opposite edge, so one border serves both
+            inside = pad(inside, (0, PATCH * axis, 0, PATCH * (1 - axis)))
+    patches, weights, insides = [], torch.zeros(across**2, PATCH, PATCH), []
+    for (y, x, share), weight in zip(_blocks(image, cell, across**2), weights, strict=True):
+        window = Window(y, x, CORE, CORE).grown_to(Size(PATCH, PATCH))
+        patches.append(crop(image, window.times(cell)))
+        insides.append(crop(inside, window))
+        weight[MARGIN:, MARGIN:][: min(CORE, canvas.height - y), : min(CORE, canvas.width - x)] = 1
+        weight *= share / weight.sum()
     layout = "(down across) ... h w -> ... (down h) (across w)"
-    values, weight = (rearrange(parts, layout, down=across) for parts in (patches, weights))
-    # A network's zero padding sets the border apart, and in a flat image nothing else varies.
-    rim = pad(torch.zeros([side - 2 * MARGIN for side in weight.shape]), [MARGIN] * 4, value=1)
-    inner = Size(*(max(side - 2 * MARGIN, 0) for side in canvas)).area / canvas.area
-    return Mosaic(values, (rim / rim.sum()).lerp(weight / weight.sum(), inner).to(image.device))
+    values, weight, inside = (
+        rearrange(parts, layout, down=across).to(image.device)
+        for parts in (patches, weights, insides)
+    )
+    return Mosaic(values, weight, inside)
+
+
+def _blocks(image: Tensor, cell: int, count: int) -> list[tuple[int, int, float]]:
+    """Where each core lies, and how many cells it stands for.
+
+    A third are the blocks with the largest values, each for itself. In SD1.x's latents, those
+    few spots hold most of the variance of the decoder's last layers.
+    """
+    looks = _looks(image, cell)
+    edge = pad(torch.zeros_like(looks[:1, 2:, 2:]), [1] * 4, value=AT_EDGE)
+    points = torch.cat([looks, edge[:, : looks.shape[1], : looks.shape[2]]]).flatten(1).T
+    energy = image.flatten(0, -3)[:, ::cell, ::cell].float().square().sum(0, keepdim=True)
+    heat = max_pool2d(avg_pool2d(pad(energy, [1] * 4), 3, 1), CORE, ceil_mode=True).flatten()
+    order = heat.argsort(descending=True, stable=True)
+    hot, rest = order.tensor_split([min(count, len(order)) // 3])
+    chosen, members = _representatives(points[rest], count - len(hot))
+    areas = avg_pool2d(torch.ones_like(energy), CORE, ceil_mode=True, divisor_override=1).flatten()
+    places = (divmod(index, looks.shape[-1]) for index in torch.cat([rest[chosen], hot]).tolist())
+    shares = torch.cat([members @ areas[rest], areas[hot]]).tolist()
+    return [(y * CORE, x * CORE, share) for (y, x), share in zip(places, shares, strict=True)]
 
 
 def _looks(image: Tensor, cell: int) -> Tensor:
@@ -52,7 +77,7 @@ def _looks(image: Tensor, cell: int) -> Tensor:
 
 
 def _representatives(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The point nearest each k-means centre, and its cluster's size. Rare things get their own.
+    """The point nearest each k-means centre, and its cluster's members. Rare things get their own.
 
     No step waits for a GPU, or adds up in an order that could change from run to run.
     """
@@ -67,7 +92,6 @@ def _representatives(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     labels = torch.arange(count, device=points.device)[:, None]
     for _ in range(5):
         members = (torch.cdist(points, centres).argmin(1) == labels).float()
-        sizes = members.sum(1)
-        centres = members @ points / sizes.clamp(min=1)[:, None]
+        centres = members @ points / members.sum(1, keepdim=True).clamp(min=1)
     alike = centres[:, : points.shape[1] // 3].sum(1).argsort()  # neighbours then clash less
-    return torch.cdist(centres[alike], points).argmin(1), sizes[alike]
+    return torch.cdist(centres[alike], points).argmin(1), members[alike]

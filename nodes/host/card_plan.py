@@ -35,13 +35,13 @@ class CardPlan:
         model, conds = guider.model_patcher, guider.original_conds
         self.planner, self.native, self.together = planner, native_of(model), MAX_BATCH
         self.batch, self.side = batch, self.native.side(recipe.native_pixels)
+        self.vae_tile = recipe.vae_tile_pixels or vae_tile(vae)
         self.can_tile = not stranded_in(conds, guider.model_options)
         tiling = model.get_attachment(TILES)
         fits = network_tile(model, self.side, self.native.cell, batch)
         self.recipe = replace(
             recipe,
             tile_pixels=recipe.tile_pixels or (fits if self.can_tile else None),
-            vae_tile_pixels=recipe.vae_tile_pixels or vae_tile(vae),
             tiling=tiling,
             wrap=tiling.wrap if tiling and recipe.wrap == "none" else recipe.wrap,
         )
@@ -56,7 +56,7 @@ class CardPlan:
         logging.info(
             "FreCaS: a recipe with tile_size %s and vae_tile_size %s pins this plan on any card.",
             self.recipe.tile_pixels or 0,
-            self.recipe.vae_tile_pixels,
+            self.vae_tile,
         )
 
     def ways_to_run(self, index: int) -> Iterator[Stage]:

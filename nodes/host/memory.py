@@ -13,6 +13,7 @@ from comfy import model_management
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
 
+from ...frecas_core import Size
 from ...frecas_core.codec import TILE_PIXELS
 
 LARGEST_CALL = 4096  # pixels a side; more would take memory, and gain nothing
@@ -46,6 +47,11 @@ def vae_tile(vae: VAE) -> int:
         return vae.memory_used_decode(shape, vae.vae_dtype) < _usable(vae.patcher)
 
     return _largest(VAE_TILES, fits)
+
+
+def encodes_whole(vae: VAE, pixels: Size) -> bool:
+    needed = vae.memory_used_encode([1, 3, *pixels], vae.vae_dtype)
+    return pixels.area <= LARGEST_CALL**2 and needed < _usable(vae.patcher)
 
 
 def device_for_pixels(vae: VAE, count: float) -> torch.device:

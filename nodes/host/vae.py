@@ -2,7 +2,9 @@
 
 import copy
 import math
+from collections.abc import Iterator
 from functools import lru_cache, partial
+from typing import Any, NoReturn
 from weakref import ref
 
 import torch
@@ -14,13 +16,15 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from ...frecas_core import Codec, Size, resize, tiled_codec
 from ...frecas_core.checks import check_range
-from ...frecas_core.codec import each_image
+from ...frecas_core.codec import SPIKY_NORMS, each_image
 from ...frecas_core.limits import check_area
 from .families import native_of
-from .memory import device_for_pixels, first_that_fits, vae_tile
+from .memory import device_for_pixels, encodes_whole, first_that_fits, vae_tile
 
+SMALLER_TILES = (56, 32, 16)  # cells a side, to try when memory runs out
+SD = "SD1.x and SD2.x"
 # VAEs of these two kinds have the same shapes, and differ only in what their channels mean.
-TWINS = {"SD1.x and SD2.x": latent_formats.SD15, "SDXL": latent_formats.SDXL}
+TWINS = {SD: latent_formats.SD15, "SDXL": latent_formats.SDXL}
 # With its own kind's preview colours a VAE correlates at about 0.8, and with the other's at 0.3.
 FITS, DOES_NOT_FIT = 0.7, 0.5
 
@@ -31,28 +35,43 @@ def codec_of(
     """Given the most `pixels` that it will hold at once, it may leave images on the card."""
     cell = vae.spacial_compression_encode()
     tile = (tile_pixels or vae_tile(vae)) // cell
-    # ComfyUI answers a lack of memory with tiles of 512 px. The rest are for when that fails too.
-    settings = [(tile, device_for_pixels(vae, pixels))]
-    settings += [(side, vae.output_device) for side in (32, 16) if side < tile]
-    ways = [
-        (tiled_codec(_whole(vae, device), vae.first_stage_model, wrap, side), device)
-        for side, device in settings
-    ]
+
+    def ways(first: int, exact: int = 0) -> Iterator[Codec]:
+        yield _tiled(vae, device_for_pixels(vae, pixels), wrap, first, exact)
+        for side in SMALLER_TILES:
+            if side < first:
+                yield _tiled(vae, vae.output_device, wrap, side, exact)
 
     def encode(images: Tensor) -> Tensor:
-        latents = first_that_fits(ways, lambda way: way[0].encode(images.to(way[1])))
-        return latents.to(vae.output_device)
+        size = Size.of(images)
+        may_be_tiled = size.area > (min(SMALLER_TILES) * cell) ** 2  # _kind_of's own image is not
+        spiky = may_be_tiled and _kind_of(ref(vae)) == SD
+        # Its true statistics take five times the work in tiles, and none in one piece.
+        whole = spiky and not tile_pixels and encodes_whole(vae, size)
+        first = math.ceil(math.sqrt(size.area) / cell) if whole else tile
+        exact = SPIKY_NORMS if spiky else 0
+        return first_that_fits(ways(first, exact), lambda codec: codec.encode(images))
 
     def decode(latents: Tensor) -> Tensor:
-        return first_that_fits(ways, lambda way: way[0].decode(latents.to(way[1])))
+        return first_that_fits(ways(tile), lambda codec: codec.decode(latents))
 
     return Codec(encode, decode, cell)
+
+
+def _tiled(vae: VAE, device: torch.device, wrap: str, side: int, exact: int) -> Codec:
+    """Its images are on `device`."""
+    codec = tiled_codec(_whole(vae, device), vae.first_stage_model, wrap, side, exact)
+    return codec._replace(
+        encode=lambda images: codec.encode(images.to(device)).to(vae.output_device),
+        decode=lambda latents: codec.decode(latents.to(device)),
+    )
 
 
 def _whole(vae: VAE, device: torch.device) -> Codec:
     """ComfyUI's own passes, with their results on `device`."""
     vae = copy.copy(vae)
     vae.output_device = device
+    vae.encode_tiled_ = _out_of_memory  # a part of a tile would be measured as all of it
 
     def encode(images: Tensor) -> Tensor:
         return vae.encode(images.movedim(1, -1))
@@ -63,6 +82,10 @@ def _whole(vae: VAE, device: torch.device) -> Codec:
         decode=lambda latents: vae.decode(latents).flatten(0, -4).movedim(-1, 1),
         cell=vae.spacial_compression_encode(),
     )
+
+
+def _out_of_memory(*_: Any) -> NoReturn:
+    raise torch.OutOfMemoryError("The VAE ran out of memory while encoding.")
 
 
 def decode(vae: VAE | None, latents: Tensor, wrap: str, tile_pixels: int | None) -> Tensor:
@@ -114,9 +137,12 @@ def _present(vae: VAE | None) -> VAE:
 @lru_cache(maxsize=8)
 def _kind_of(weak: "ref[VAE]") -> str | None:
     """Encode eight colours, and see whose previews get them back. None if it is not clear."""
+    vae = _present(weak())
+    if (vae.latent_channels, vae.latent_dim) != (4, 2):
+        return None
     corners = torch.cartesian_prod(*[torch.tensor([0.15, 0.85])] * 3)
     swatches = resize(corners.T.reshape(1, 3, 2, 4), Size(32, 64), "nearest")
-    latents = adaptive_avg_pool2d(codec_of(weak()).encode(swatches).float().cpu(), (2, 4))
+    latents = adaptive_avg_pool2d(codec_of(vae).encode(swatches).float().cpu(), (2, 4))
     scores = {}
     for kind, latent_format in TWINS.items():
         colours = latents[0].flatten(1).T @ torch.tensor(latent_format().latent_rgb_factors)

@@ -9,7 +9,7 @@ import torch
 def on_card(model, vae, cells=math.inf):
     """By ComfyUI's estimates, the card takes any VAE tile, and calls up to `cells` squared."""
     model.model.memory_required = lambda shape, **_: 2**60 if _area(shape) > cells**2 else 1
-    vae.memory_used_decode = lambda *_: 1
+    vae.memory_used_decode = vae.memory_used_encode = lambda *_: 1
 
 
 def run_out(layer, cells=math.inf, at_call=None):

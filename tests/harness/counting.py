@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import torch
 from comfy.ldm.models.autoencoder import AutoencoderKL
+from torch.nn.functional import adaptive_avg_pool2d
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -30,10 +31,11 @@ class Bill:
 class StandIn(torch.nn.Module):
     """Runs each call on the meta device, with whatever patches it carries, and answers zeros."""
 
-    def __init__(self, true_network, bill):
+    def __init__(self, true_network, bill, previews=None):
         super().__init__()
         self.norm = torch.nn.GroupNorm(1, 1)  # tiles share statistics only where there are some
         self.__dict__ |= {"true": true_network, "bill": bill, "dtype": torch.float32, "known": {}}
+        self.previews = previews
         for name in ("input_blocks", "output_blocks", "pe_embedder"):
             self.__dict__[name] = getattr(true_network, name, None)
 
@@ -56,7 +58,10 @@ class StandIn(torch.nn.Module):
         return self.count("network", self.true, *args, **kwargs)
 
     def encode(self, images):
-        return self.count("vae", self.true.encode, images)
+        """Its colours are those of the family's previews, by which the pack knows a VAE's kind."""
+        latents = self.count("vae", self.true.encode, images)
+        colours = adaptive_avg_pool2d(images, latents.shape[-2:]).movedim(1, -1)
+        return (colours @ torch.tensor(self.previews).pinverse()).movedim(-1, 1)
 
     def decode(self, latents):
         return self.count("vae", self.true.decode, latents)
@@ -77,7 +82,7 @@ def counted(family, native_size=None, **changes):
         shape = TRUE_VAE | {"z_channels": channels}
         true_vae = AutoencoderKL(embed_dim=channels, ddconfig=shape).requires_grad_(False)
     true_vae.regularization.sample = False
-    vae.first_stage_model = StandIn(true_vae, bill)
+    vae.first_stage_model = StandIn(true_vae, bill, model.model.latent_format.latent_rgb_factors)
     return model, vae, bill
 
 

@@ -13,6 +13,7 @@ from comfy.patcher_extension import WrappersMP
 from comfy_extras.nodes_apg import APG
 
 from harness.calls import call, empty
+from harness.cards import run_out
 from harness.environment import PACK
 from harness.flow_networks import flow_latent, flow_prompt, tiny_transformer
 from harness.networks import build_controlnet
@@ -180,6 +181,14 @@ def vae_output(_, vae):
     assert call("VAEEncode", pixels=torch.zeros(1, 16, 16, 3), vae=elsewhere)["samples"].is_meta
 
 
+@contract("the VAE's encode_tiled_")
+def vae_fallback(_, vae):
+    vae = copy.copy(vae)
+    vae.encode_tiled_ = lambda *_: torch.ones(1, 4, 2, 2)
+    with run_out(vae.first_stage_model.encoder, at_call=0):
+        assert vae.encode(torch.zeros(1, 16, 16, 3)).eq(1).all()
+
+
 @contract("the VAE's GroupNorm layers")
 def vae_norms(_, vae):
     seen = []
@@ -196,12 +205,14 @@ def vae_norms(_, vae):
         image = call("VAEDecode", samples=empty(16, 24), vae=vae)
     assert image.shape == (1, 24, 16, 3)
     assert seen.count(torch.nn.functional.group_norm) == len(layers) > 0
+    assert torch.nn.functional.conv2d in seen
 
 
 @contract("memory estimates")
 def memory_estimates(job, vae):
     required = job["model"].model.memory_required
     assert required([1, 1, 64, 64]) == required([1, 4, 64, 64]) < required([1, 1, 128, 128])
+    assert vae.memory_used_encode([1, 3, 64, 64], vae.vae_dtype) > 0
     assert vae.memory_used_decode([1, 4, 8, 8], vae.vae_dtype) > 0
     assert issubclass(torch.OutOfMemoryError, comfy.model_management.OOM_EXCEPTION)
 

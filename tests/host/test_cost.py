@@ -1,7 +1,10 @@
 """FLOPs of the calls that the nodes make, on the true architectures."""
 
 import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
 
+from frecas.frecas_core import Codec, tiled_codec
 from harness.calls import call, empty
 from harness.cards import on_card
 from harness.counting import counted, flux_prompt
@@ -33,6 +36,17 @@ def test_the_counter_gives_the_known_cost_of_sdxl_and_its_vae():
 )
 def test_the_cost_of_sdxl_with_all_defaults(side, decoder, most):
     assert most / 2 < bill_for("FreCaSSampler", decoder, side).total <= most
+
+
+def test_true_statistics_take_about_five_encodes():
+    network = counted("SD1.5")[1].first_stage_model.true
+    codec = Codec(lambda images: network.encode(images.to("meta")), network.decode, 8)
+    costs = []
+    for exact in ({"exact": 0}, {}):
+        with FlopCounterMode(display=False) as counter:
+            tiled_codec(codec, network, **exact).encode(torch.zeros(1, 3, 2048, 2048))
+        costs.append(counter.get_total_flops() / 1e12)
+    assert costs == pytest.approx([22, 106], rel=0.02)
 
 
 @pytest.mark.parametrize(("side", "share"), [(2048, 0.5), (4096, 0.25)])

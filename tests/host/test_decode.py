@@ -5,8 +5,6 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 from frecas.frecas_core import Codec, Size, tiled_codec
-from frecas.frecas_core.mosaic import mosaic_of
-from frecas.frecas_core.norms import shared_norms
 from frecas.nodes.host.vae import codec_of
 from harness.calls import call
 from harness.spies import assert_near
@@ -41,37 +39,6 @@ def test_one_pass_in_calls_no_larger_than_a_tile():
     tiled.decode(torch.zeros(1, 1, 512, 512))
     assert max(map(max, sizes)) <= 136
     assert sum(size.area for size in sizes) < 1.15 * 512**2
-
-
-def test_shared_norms_normalise_a_part_as_the_whole_and_then_let_go():
-    norm, x = (
-        torch.nn.GroupNorm(2, 6).requires_grad_(False),
-        latent(1, 6, 8, 8)["samples"].cumsum(-1),
-    )
-    norm.weight.uniform_(1, 2, generator=torch.Generator().manual_seed(0))
-    whole, alone = norm(x), norm(x[..., :3])
-    with shared_norms([norm], torch.ones(1, 1), 3 / 8):
-        assert_near(norm(x), whole)
-        assert_near(norm(x[..., :3]), whole[..., :3])
-    assert torch.equal(norm(x[..., :3]), alone)
-    assert not norm._forward_pre_hooks
-
-
-def test_what_the_mosaic_missed_stays_bounded():
-    norm, x = torch.nn.GroupNorm(2, 6).requires_grad_(False), latent(1, 6, 64, 64)["samples"]
-    with shared_norms([norm], torch.ones(1, 1), 1 / 4):
-        norm(x / 1000)
-        assert float(norm(x).square().mean()) == pytest.approx(4, rel=0.05)
-
-
-@pytest.mark.parametrize("cell", [1, 8])
-def test_a_mosaic_finds_a_speck_and_gives_it_its_share(cell):
-    image = torch.zeros(1, 3, 120 * cell, 100 * cell)
-    image[..., 40 * cell : 44 * cell, 12 * cell : 16 * cell] = 1
-    values, weight = mosaic_of(image, cell, across=3)
-    cells, weight = (one[2:-2, 2:-2] for one in (avg_pool2d(values, cell)[0, 0], weight))  # no rim
-    mean = (cells * weight).sum() / weight.sum()
-    assert float(mean) == pytest.approx(float(image.mean()), rel=0.1)
 
 
 def test_tiles_of_unlike_content_keep_their_colours_in_the_real_vae(real_vae):
