@@ -39,7 +39,7 @@ def tiled_codec(
     """A codec whose time is linear in area, and whose calls have no more area than a tile.
 
     `network` holds the layers that `codec` runs. `tile` is a side in cells, by default 1088 px.
-    The encoder's first `exact` norms each get a pass of their own, for their true statistics.
+    The encoder's first `exact` norms, and then its last, each get a pass for their true statistics.
     """
     side = tile or TILE_PIXELS // codec.cell
     across = max(1, min(MOSAIC, side // PATCH))
@@ -51,9 +51,9 @@ def tiled_codec(
         tiling = _tiling(canvas, side, wrap)
         if not tiling.splits(canvas):
             return run(batch)
-        windows, weight = tiling.windows(canvas), tiling.weight(canvas, after, batch.device)
+        windows, feather = tiling.windows(canvas), tiling.weight(canvas, after, batch.device)
 
-        def in_tiles(work: Pass, one: Tensor) -> Tensor:
+        def in_tiles(work: Pass, weight: Tensor, one: Tensor) -> Tensor:
             def piece(window: Window) -> Piece:
                 values = work(_channels_last(crop(one, window.times(before))))
                 return window.times(after), resize(values, Size.of(weight), "area"), weight
@@ -64,12 +64,15 @@ def tiled_codec(
             mosaic = mosaic_of(one, before, across, wrap)
             with shared_norms(norms, 1 / len(windows)) as shared:
                 shared.survey(run, mosaic._replace(values=_channels_last(mosaic.values)))
-                for layer in list(shared.statistics)[:exact]:
-                    shared.settle(layer, in_tiles(partial(shared.moments, layer, run), one))
-                return in_tiles(run, one)
+                layers = list(shared.statistics) if exact else []
+                for layer in layers[:exact] + layers[exact:][-1:]:
+                    # A tile's cut edges can spike too, and the steeper weight leaves them out.
+                    moments = in_tiles(partial(shared.moments, layer, run), feather**4, one)
+                    shared.settle(layer, moments)
+                return in_tiles(run, feather, one)
 
         alone = len(windows) == 1 or not norms
-        return each_image(partial(in_tiles, run) if alone else normalised_together, batch)
+        return each_image(partial(in_tiles, run, feather) if alone else normalised_together, batch)
 
     return Codec(
         partial(through, codec.encode, codec.cell, 1, exact),
