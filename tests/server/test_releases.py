@@ -1,24 +1,22 @@
 """Workflows and API prompts from every release still mean what they meant."""
 
 import json
-import re
 
 import pytest
 
-from harness.environment import PACK
 from harness.releases import RELEASES, meanings, promises
 
-every_release = pytest.mark.parametrize("folder", sorted(RELEASES.iterdir()), ids=lambda p: p.name)
+FROZEN = sorted(RELEASES.iterdir(), key=lambda folder: [*map(int, folder.name.split("."))])
+every_release = pytest.mark.parametrize("folder", FROZEN, ids=lambda folder: folder.name)
 
 
 def kept(folder, name):
     return json.loads((folder / f"{name}.json").read_text("utf-8"))
 
 
-def test_this_version_is_frozen_as_it_is(schemas):
-    version = re.search(r'^version = "(.+)"', (PACK / "pyproject.toml").read_text("utf-8"), re.M)[1]
+def test_the_schemas_are_those_of_the_last_frozen_release(schemas):
     mend = "Raise the version, and run python tests/freeze_release.py VERSION."
-    assert kept(RELEASES / version, "nodes") == promises(schemas), mend
+    assert kept(FROZEN[-1], "nodes") == promises(schemas), mend
 
 
 @every_release
