@@ -46,7 +46,7 @@ def codec_of(
         size = Size.of(images)
         may_be_tiled = size.area > (min(SMALLER_TILES) * cell) ** 2  # _kind_of's own image is not
         spiky = may_be_tiled and _kind_of(ref(vae)) == SD
-        # Its true statistics take five times the work in tiles, and none in one piece.
+        # Its true statistics take six times the work in tiles, and come free in one piece.
         whole = spiky and not tile_pixels and encodes_whole(vae, size)
         first = math.ceil(math.sqrt(size.area) / cell) if whole else tile
         exact = SPIKY_NORMS if spiky else 0

@@ -38,7 +38,7 @@ def test_the_cost_of_sdxl_with_all_defaults(side, decoder, most):
     assert most / 2 < bill_for("FreCaSSampler", decoder, side).total <= most
 
 
-def test_true_statistics_take_about_five_encodes():
+def test_true_statistics_take_about_six_encodes():
     network = counted("SD1.5")[1].first_stage_model.true
     codec = Codec(lambda images: network.encode(images.to("meta")), network.decode, 8)
     costs = []
@@ -46,7 +46,7 @@ def test_true_statistics_take_about_five_encodes():
         with FlopCounterMode(display=False) as counter:
             tiled_codec(codec, network, **exact).encode(torch.zeros(1, 3, 2048, 2048))
         costs.append(counter.get_total_flops() / 1e12)
-    assert costs == pytest.approx([22, 106], rel=0.02)
+    assert costs == pytest.approx([22, 128], rel=0.02)
 
 
 @pytest.mark.parametrize(("side", "share"), [(2048, 0.5), (4096, 0.25)])

@@ -99,7 +99,7 @@ def test_a_pass_that_ends_early_frees_its_activations_at_once(tiny_vae):
     try:
         with first.register_forward_hook(lambda _, __, out: seen.append(weakref.ref(out))):
             tiled_codec(codec, network, tile=16, exact=2).encode(torch.zeros(1, 3, 128, 192))
-        assert [one() is None for one in seen] == [True] * (1 + 3 * 2)
+        assert [one() is None for one in seen] == [True] * (1 + 4 * 2)
     finally:
         gc.enable()
 
