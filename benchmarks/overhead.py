@@ -42,7 +42,8 @@ def estimate(runs: int) -> None:
     """Images of true size, with networks that answer at once, against their counted cost."""
     report.heading("At true size", "Seconds outside", "Seconds inside at 96 TFLOP/s", "Share")
     for name, (family, scale, method) in JOBS.items():
-        outside = min(measure(instant_job(family, scale), method)[0] for _ in range(runs))
+        job = instant_job(family, scale)
+        outside = min(measure(job, method)[0] for _ in range(runs))
         inside = count(family, scale, method, True) / PUBLISHED_RATE
         report.row(name, f"{outside:.2f}", f"{inside:.1f}", f"{outside / (inside + outside):.1%}")
 
