@@ -52,7 +52,7 @@ def instant_job(family: str, scale: int) -> Job:
     model, vae = tiny_model(family), build_vae(**TINY_VAE)
     model.model_options["frecas_native_size"] = NATIVE[family]
     model.model.diffusion_model.forward = lambda x, *_, **__: x
-    blank = torch.zeros(1, 1100, 1100, 3)
+    blank = torch.zeros(1, 3, 1100, 1100).movedim(1, -1)  # laid out as ComfyUI's decode gives it
     vae.decode = lambda z: blank[:, : z.shape[-2] * 8, : z.shape[-1] * 8]
     vae.encode = lambda image: torch.zeros(len(image), 4, *Size(*image.shape[1:3]).times(1 / 8))
     return Job(model, vae, random_prompt(model, 1), random_prompt(model, 2), NATIVE[family], scale)
