@@ -53,7 +53,7 @@ def job(model):
 
 
 @pytest.fixture(scope="session")
-def small(real_vae):
+def small():
     """A function from a prompt to the same inputs for the small trained model."""
     from small_model.loader import SmallClip, load_model
 

@@ -107,7 +107,9 @@ def test_a_pass_that_ends_early_frees_its_activations_at_once(tiny_vae):
 @pytest.fixture
 def sd(model, monkeypatch):
     """SD1.x's VAE, given a quick encoder once its kind is known, and the sizes that one sees."""
-    check_vae(vae := load_vae(), model)
+    vae = load_vae()
+    vae.first_stage_model.requires_grad_(False)
+    check_vae(vae, model)
     monkeypatch.setattr("frecas.nodes.host.memory.VAE_TILES", (192,))
     on_card(model, vae)
     encoder, sizes = randomise(nn.Sequential(nn.Conv2d(3, 8, 8, 8), nn.GroupNorm(2, 8))), []
