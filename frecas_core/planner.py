@@ -109,7 +109,7 @@ def _tiling_for(
         first and grows and size.area <= given.tile.area * NEAR_NATIVE**2
     ):
         return given if given.splits(size) else None
-    if first and (panorama := panorama_tiling(size, min(side, limit or side), recipe.wrap)):
+    if first and (panorama := panorama_tiling(size, side, limit, recipe.wrap)):
         return panorama
     tiling = fitting_tiling(size, side, limit, native.max_side, recipe.wrap)
     # A wrap that is drawn from noise needs its join to move.

@@ -51,14 +51,16 @@ def shrink(target: Size, ratio: float) -> Size:
     return min(sorted(map(Size._make, product(*map(choices, target)))), key=error)
 
 
-def panorama_tiling(size: Size, native_side: int, wrap: str) -> Tiling | None:
+def panorama_tiling(size: Size, native_side: int, limit: int | None, wrap: str) -> Tiling | None:
     """One row of native tiles, for a thin first stage of more than the native area."""
-    longer = size.area > (NEAR_NATIVE * native_side) ** 2
-    if not (_is_thin(size) and longer and min(size) <= native_side * NEAR_NATIVE + GRAIN):
+    along = min(native_side, limit or native_side)
+    longer = size.area > (NEAR_NATIVE * along) ** 2
+    if not (_is_thin(size) and longer and min(size) <= along * NEAR_NATIVE + GRAIN):
         return None
-    return Tiling.of(
-        Size(*(max(native_side, side * (side == min(size))) for side in size)), wrap=wrap
-    )
+    across = max(along, min(size))
+    if limit and along * across > limit**2:
+        along = _in_grains(limit**2 / across)
+    return Tiling.of(Size(*(across if side == min(size) else along for side in size)), wrap=wrap)
 
 
 def fitting_tiling(

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from frecas.frecas_core import (
@@ -26,6 +26,7 @@ def call_of(stage):
     return stage.tiling.tile_on(stage.size) if stage.tiling else stage.size
 
 
+@example(Size(136, 600), 1024, "none", None)  # a panorama that is a little higher than a tile
 @given(sizes, st.integers(700, 4096), st.sampled_from(list(WRAPS)), st.sampled_from([None, 192]))
 def test_no_call_is_over_the_limit_and_tiles_cover_the_stage(target, pixels, wrap, max_side):
     native = SDXL._replace(max_side=max_side)
