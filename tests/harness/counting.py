@@ -61,7 +61,7 @@ class StandIn(torch.nn.Module):
         """Its colours are those of the family's previews, by which the pack knows a VAE's kind."""
         latents = self.count("vae", self.true.encode, images)
         colours = adaptive_avg_pool2d(images, latents.shape[-2:]).movedim(1, -1)
-        return (colours @ torch.tensor(self.previews).pinverse()).movedim(-1, 1)
+        return (colours @ torch.tensor(self.previews).pinverse().to(colours)).movedim(-1, 1)
 
     def decode(self, latents):
         return self.count("vae", self.true.decode, latents)

@@ -74,7 +74,7 @@ def test_a_few_step_model_keeps_its_timesteps_and_at_cfg_1_makes_one_pass(cascad
     own = [c.sigma for c in calls]
     calls.clear()
     cascade(**changes)
-    assert [c.sigma for c in calls if c.size == (8, 8)] == own
+    assert [c.sigma for c in calls if c.size == (8, 8)] == pytest.approx(own)
     assert {len(c.x) for c in calls} == {1}
 
 

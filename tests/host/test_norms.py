@@ -91,6 +91,7 @@ def test_exact_norms_give_what_one_piece_gives(seed, wrap):
     assert not torch.allclose(estimated, exact, atol=0.1)
 
 
+@torch.inference_mode()
 def test_a_pass_that_ends_early_frees_its_activations_at_once(tiny_vae):
     network, seen = tiny_vae.first_stage_model, []
     codec = Codec(lambda images: tiny_vae.encode(images.movedim(1, -1)), tiny_vae.decode, 8)
