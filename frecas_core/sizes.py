@@ -10,6 +10,7 @@ from .tiling import GRAIN, WRAPS, Tiling
 NEAR_NATIVE = 1.1  # up to this ratio of sides, one stage is enough
 MAX_GROWTH = 2.25  # of the side, in one transition
 THIN = 3  # a longer shape than this is beyond what models draw well in one piece
+USUAL = 4  # native sides
 
 
 def asked_size(source: Size, height: int, width: int, scale: float) -> Size:
@@ -80,9 +81,9 @@ def fitting_tiling(
 
     if whole.area <= limit**2 and max(whole) <= longest:
         return None if wrap == "none" else tiling(whole)
-    # Tiles near the limit take it, so that the call stays the same as the canvas grows.
+    # At a usual size, tiles near the limit take it, so that no larger canvas needs a larger call.
     square = tiling(Size(limit, limit))
-    if min(square.snug(size).tile) >= limit - overlap:
+    if size.area <= (USUAL * native_side) ** 2 and min(square.snug(size).tile) >= limit - overlap:
         return square
     heights = (min(whole.height, longest, _in_grains(limit * 2 ** (n / 8))) for n in range(-4, 5))
     tiles = (Size(height, min(_in_grains(limit**2 / height), longest)) for height in heights)

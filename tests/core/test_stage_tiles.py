@@ -46,6 +46,18 @@ def test_the_largest_call_does_not_grow_with_the_canvas(pixels):
     assert largest[0] == max(largest)
 
 
+@pytest.mark.parametrize("pixels", [1280, 2304, 4096])
+def test_the_work_keeps_pace_with_the_area_wherever_the_grid_falls(pixels):
+    twenty = [*(14.6 * 0.75**step for step in range(20)), 0]
+
+    def work_for_area(side):
+        stages = plan_cascade(Size(side, side), SDXL, twenty, Recipe(tile_pixels=pixels)).stages
+        calls = [s.steps * (s.tiling.count_on(s.size) if s.tiling else 1) for s in stages]
+        return sum(n * call_of(s).area for n, s in zip(calls, stages, strict=True)) / side**2
+
+    assert max(map(work_for_area, range(512, 2049, 8))) < 1.1 * work_for_area(512)
+
+
 @given(sizes, sizes, st.floats(0.01, 1), st.sampled_from([SDXL, Native("flow", 1024, 8, 3)]))
 def test_any_image_has_a_plan_that_only_grows(source, target, change, native):
     look, *stages = plan_upscale(source, target, native, change).stages
