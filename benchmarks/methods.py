@@ -11,7 +11,7 @@ import torch
 from frecas.nodes.host.families import native_of
 from harness.calls import run_node
 
-Node = Callable[..., Sequence[Any]]
+type Node = Callable[..., Sequence[Any]]
 
 ON_GPU = torch.accelerator.is_available()
 DDIM_50 = {"sampler_name": "ddim", "scheduler": "ddim_uniform", "steps": 50}
@@ -59,7 +59,7 @@ class Job:
         return self.first(node_id, samples=samples, vae=self.vae)
 
 
-Method = Callable[[Job], Any]
+type Method = Callable[[Job], Any]
 
 
 def from_checkpoint(node: Node, path: Path, prompt: str) -> tuple[Any, ...]:

@@ -20,7 +20,7 @@ from harness.spies import distance
 from methods import Job, Method
 from small_model import measures
 
-Batches = Sequence[tuple[Job, list[str] | None]]
+type Batches = Sequence[tuple[Job, list[str] | None]]
 
 DIGITS = {
     "Extra objects": 2,

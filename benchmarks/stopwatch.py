@@ -4,14 +4,12 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import psutil
 import torch
 
 from methods import ON_GPU
-
-Key = TypeVar("Key")
 
 
 class Measured(NamedTuple):
@@ -19,7 +17,9 @@ class Measured(NamedTuple):
     peak: int  # bytes: of this process's allocations on a GPU, or else resident
 
 
-def best_of(runs: int, rows: dict[Key, Callable[[], object]], pid: int = 0) -> dict[Key, Measured]:
+def best_of[Key](
+    runs: int, rows: dict[Key, Callable[[], object]], pid: int = 0
+) -> dict[Key, Measured]:
     """The rows take turns, so that a slow spell of the machine falls on them all."""
     rounds = [{key: measure(run, pid) for key, run in rows.items()} for _ in range(runs)]
     return {key: min(one[key] for one in rounds) for key in rows}

@@ -15,7 +15,7 @@ from growth import CARDS, LiveBytes
 from harness.cards import on_card
 from methods import Job
 
-Scaled = Callable[[Job, int], Any]
+type Scaled = Callable[[Job, int], Any]
 
 
 def cascade(areas: int, job: Job, times: int) -> Any:

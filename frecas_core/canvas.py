@@ -48,7 +48,7 @@ class Window(NamedTuple):
         return Window(*(value * factor for value in self))
 
 
-Piece = tuple[Window, Tensor, Tensor | float]
+type Piece = tuple[Window, Tensor, Tensor | float]
 """A window, its values, and their weight."""
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,11 +11,9 @@ from .codec import Codec, each_image
 from .limits import check_area
 from .plan import Plan, Stage
 
-Maps = TypeVar("Maps")
-
 
 @dataclass(frozen=True)
-class Start(Generic[Maps]):
+class Start[Maps]:
     """What a stage starts from. Its first noisy latent is `clean` with `noise` at `sigmas[0]`."""
 
     clean: Tensor
@@ -25,8 +22,8 @@ class Start(Generic[Maps]):
     source: Tensor | None  # under a mask, the caller's latent at this stage's size
 
 
-Sample = Callable[[Stage, Start[Maps]], tuple[Tensor, Maps | None]]
-Noise = Callable[[Stage, Tensor], Tensor]
+type Sample[Maps] = Callable[[Stage, Start[Maps]], tuple[Tensor, Maps | None]]
+type Noise = Callable[[Stage, Tensor], Tensor]
 
 
 def transition(latent: Tensor, size: Size, codec: Codec, method: str = "bilinear") -> Tensor:
@@ -35,7 +32,7 @@ def transition(latent: Tensor, size: Size, codec: Codec, method: str = "bilinear
     return each_image(lambda one: _encode_at(codec.decode(one), size, codec, method), latent)
 
 
-def run_cascade(
+def run_cascade[Maps](
     plan: Plan,
     latent: Tensor,
     sample: Sample[Maps],
@@ -65,7 +62,7 @@ def run_cascade(
     return _run_stages(plan, latent, enter, sample, noise)
 
 
-def run_upscale(
+def run_upscale[Maps](
     plan: Plan, images: Tensor, sample: Sample[Maps], codec: Codec, noise: Noise
 ) -> Tensor:
     """Run a plan from `plan_upscale`. The first two stages start from `images`, of any size."""
@@ -79,7 +76,7 @@ def run_upscale(
     return _run_stages(plan, images, enter, sample, noise)
 
 
-def _run_stages(
+def _run_stages[Maps](
     plan: Plan,
     result: Tensor,
     enter: Callable[[Stage, Tensor], tuple[Tensor, Tensor | None]],

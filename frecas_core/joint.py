@@ -34,7 +34,7 @@ class Part(NamedTuple):
     block: Window | None  # the part of the image that the first queries are
 
 
-Rope = Callable[[Tensor], Tensor]
+type Rope = Callable[[Tensor], Tensor]
 """From (count, 3) positions, as (frame, y, x), to (count, width / 2, 2, 2) rotations."""
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 
 import torch
 
-Spacing = Literal["karras", "timesteps"]
+type Spacing = Literal["karras", "timesteps"]
 RHO = 3  # Karras's exponent; in a stage of a few steps it converges better than his 7
 PURE_NOISE = 0.999  # a flow schedule that starts here or above draws a whole image
 SOUND_SHIFTS = (0.25, 16)  # at native size; the models' own run from 1 to 10

@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from .canvas import Size, resize
 from .mosaic import Mosaic
 
-Pass = Callable[[Tensor], Tensor]
+type Pass = Callable[[Tensor], Tensor]
 
 
 @contextmanager

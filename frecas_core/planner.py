@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import TypeVar
 
 from .canvas import Size
 from .checks import check_choice
@@ -15,8 +14,6 @@ from .presets import PRESETS, Settings
 from .recipe import Recipe
 from .sizes import NEAR_NATIVE, fitting_tiling, panorama_tiling, stage_sizes
 from .tiling import Tiling
-
-T = TypeVar("T")
 
 
 def plan_cascade(
@@ -145,7 +142,9 @@ def _leave_noise(stage: Stage, sigma: float) -> Stage:
     return replace(stage, sigmas=(*(level for level in stage.sigmas if level > sigma), sigma))
 
 
-def _for_each(name: str, given: tuple[T, ...], preset: tuple[T, ...], count: int) -> tuple[T, ...]:
+def _for_each[T](
+    name: str, given: tuple[T, ...], preset: tuple[T, ...], count: int
+) -> tuple[T, ...]:
     if len(given) not in (0, 1, count):
         raise ValueError(
             f"{name} has {len(given)} values, but this cascade grows {count} time(s). "
@@ -155,5 +154,5 @@ def _for_each(name: str, given: tuple[T, ...], preset: tuple[T, ...], count: int
     return (values[:1] * count + values)[-count:]
 
 
-def _given_or(given: T | None, preset: T) -> T:
+def _given_or[T](given: T | None, preset: T) -> T:
     return preset if given is None else given

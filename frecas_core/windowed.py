@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .canvas import Size
 
-Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
+type Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class Span(NamedTuple):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
 
 from comfy_api.latest import io
 
@@ -10,8 +9,6 @@ from ..frecas_core import Recipe
 from ..frecas_core.presets import PRESETS
 from ..frecas_core.recipe import MAX_STAGES, UPSCALE_METHODS
 from . import inputs
-
-T = TypeVar("T")
 
 SELF_ATTENTION = {"preset": None, "windowed": True, "full": False}
 
@@ -127,7 +124,7 @@ class FreCaSRecipe(io.ComfyNode):
         )
 
 
-def parse_list(name: str, text: str, kind: Callable[[str], T], example: str) -> tuple[T, ...]:
+def parse_list[T](name: str, text: str, kind: Callable[[str], T], example: str) -> tuple[T, ...]:
     """Numbers between commas, semicolons or spaces. '1,5' may be one or two, so it is refused."""
     mend = f"Write numbers as in '{example}', or leave it empty."
     if kind is float and re.search(r"(?<![\d.])\d+,\d", text):

@@ -14,7 +14,7 @@ from .families import family_of
 from .hooks import WINDOWS, Options, Run, Wrapper, before_each_run, wrap
 from .joint import windowed_transformer
 
-Patch = Callable[[Tensor, Tensor, Tensor, Options], Tensor]
+type Patch = Callable[[Tensor, Tensor, Tensor, Options], Tensor]
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, block: Options) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...frecas_core import BandGuidance
 from .hooks import STAGE, wrap
 
-CfgFunction = Callable[[dict[str, Any]], Tensor]
+type CfgFunction = Callable[[dict[str, Any]], Tensor]
 
 
 def guide_by_band(guider: CFGGuider, guidance: BandGuidance) -> None:

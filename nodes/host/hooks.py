@@ -13,10 +13,10 @@ from torch import Tensor
 
 from ...frecas_core import Size
 
-Options = dict[str, Any]
-Cond = dict[str, Any]
-Sides = list[list[Cond] | None]  # the conds of one prediction: positive, negative, perhaps more
-Wrapper = Callable[..., Any]
+type Options = dict[str, Any]
+type Cond = dict[str, Any]
+type Sides = list[list[Cond] | None]  # one prediction's conds: positive, negative, perhaps more
+type Wrapper = Callable[..., Any]
 
 # Outermost first: regions are fitted to the stage and cut into tiles, and attention acts in those.
 REGIONS, STAGE, TILES, MAPS, WINDOWS = LAYERS = tuple(

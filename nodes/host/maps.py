@@ -33,8 +33,8 @@ from .families import family_of
 from .hooks import MAPS, TILES, Options, Sides, with_transformer_options, wrap
 from .joint import Call, Layout, call_overridden
 
-PromptMaps = dict[Tensor, Tensor]
-Fit = Callable[[Size, tuple[int, int], torch.device, torch.dtype], Tensor]
+type PromptMaps = dict[Tensor, Tensor]
+type Fit = Callable[[Size, tuple[int, int], torch.device, torch.dtype], Tensor]
 
 
 class View(NamedTuple):

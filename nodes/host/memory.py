@@ -6,7 +6,6 @@ Choices go by the card's total memory. Free memory changes from run to run, and 
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 import torch
 from comfy import model_management
@@ -20,9 +19,6 @@ LARGEST_CALL = 4096  # pixels a side; more would take memory, and gain nothing
 NATIVE_SIDES = (1.25, 2.25, 4, 8)  # few, so that most cards choose alike; a quarter is overlap
 VAE_TILES = (448, 576, 768, TILE_PIXELS)
 PIXEL_BYTES, PIXELS_SHARE = 16, 1 / 20  # an image while its tiles are fused; its part of the card
-
-Way = TypeVar("Way")
-Result = TypeVar("Result")
 
 
 def network_tile(model: ModelPatcher, native_side: int, cell: int, batch: int) -> int:
@@ -60,7 +56,7 @@ def device_for_pixels(vae: VAE, count: float) -> torch.device:
     return vae.device if fits and vae.device.type == "cuda" else vae.output_device
 
 
-def first_that_fits(ways: Iterable[Way], attempt: Callable[[Way], Result]) -> Result:
+def first_that_fits[Way, Result](ways: Iterable[Way], attempt: Callable[[Way], Result]) -> Result:
     """Try each way until one does not run out of memory. The last one's error is raised."""
     remaining = iter(ways)
     way = next(remaining)

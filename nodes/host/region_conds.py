@@ -85,7 +85,8 @@ def _inherit(
 
 def _register_hooks(guider: CFGGuider) -> None:
     """ComfyUI registered the hooks of its own conds before ours came, so start again with all."""
-    model, scratch = guider.model_patcher, Options(transformer_options={})
+    model = guider.model_patcher
+    scratch: Options = {"transformer_options": {}}
     model.restore_hook_patches()
     comfy.sampler_helpers.prepare_model_patcher(model, guider.conds, scratch)
     guider.model_options["registered_hooks"] = (

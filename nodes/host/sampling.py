@@ -18,8 +18,8 @@ from ...frecas_core import Size
 from ...frecas_core.limits import check_area
 from .families import native_of
 
-Latent = dict[str, Any]
-Conditioning = list[list[Any]]
+type Latent = dict[str, Any]
+type Conditioning = list[list[Any]]
 WRAP_KEY = "multidiffusion_wrap"  # in a LATENT, for the decoder
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import batched
 from typing import Any
 
 import comfy.model_management
@@ -127,11 +128,7 @@ class TiledRun:
             reached = tuple(self.conds.reach(cond, window) for side in conds for cond in side or ())
             if any(reached):
                 alike[reached].append(window)
-        return [
-            windows[start : start + self.limit]
-            for windows in alike.values()
-            for start in range(0, len(windows), self.limit)
-        ]
+        return [list(some) for windows in alike.values() for some in batched(windows, self.limit)]
 
     @cached_property
     def limit(self) -> int:

@@ -135,7 +135,7 @@ def _present(vae: VAE | None) -> VAE:
 
 
 @lru_cache(maxsize=8)
-def _kind_of(weak: "ref[VAE]") -> str | None:
+def _kind_of(weak: ref[VAE]) -> str | None:
     """Encode eight colours, and see whose previews get them back. None if it is not clear."""
     vae = _present(weak())
     if (vae.latent_channels, vae.latent_dim) != (4, 2):

@@ -66,7 +66,8 @@ def enter_environment() -> None:
 
 
 def prepare_python(comfyui: Path) -> Path:
-    folder = CACHE / f"venv-{hashlib.sha256(bytes(comfyui)).hexdigest()[:8]}"
+    host = hashlib.sha256(bytes(comfyui)).hexdigest()[:8]
+    folder = CACHE / f"venv-{sys.implementation.cache_tag}-{host}"
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     lines = [
         line

@@ -22,7 +22,7 @@ import aiohttp
 from .environment import PACK, find_comfyui
 from .in_process import device_flags
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 START_SECONDS = 600
 
 
@@ -116,7 +116,7 @@ def install(folder: Path, checkpoints: Path | None) -> None:
     (folder / "paths.yaml").write_text(json.dumps({"user": paths}, ensure_ascii=False), "utf-8")
 
 
-def wait_for(server: Server, process: "subprocess.Popen[bytes]", log: Path) -> None:
+def wait_for(server: Server, process: subprocess.Popen[bytes], log: Path) -> None:
     deadline = time.monotonic() + START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         try:

@@ -5,7 +5,7 @@ from typing import Any
 
 from .environment import PACK
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 WORKFLOWS = PACK / "workflows"
 TEMPLATES = sorted(path.stem for path in WORKFLOWS.glob("*.json"))
 LOADERS = {"CheckpointLoaderSimple": 0, "UNETLoader": 0, "CLIPLoader": 1, "VAELoader": 2}
