@@ -35,7 +35,8 @@ def beside_the_model(encode: Callable[[], Tensor]) -> Tensor:
     """VAE work in the middle of a run, which may push the model off the device."""
     loaded = comfy.model_management.loaded_models(only_currently_used=True)
     encoded = encode()
-    comfy.model_management.load_models_gpu(loaded)
+    # A network that outlives its MODEL is listed as None.
+    comfy.model_management.load_models_gpu([model for model in loaded if model is not None])
     return encoded
 
 

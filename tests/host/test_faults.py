@@ -10,10 +10,12 @@ import pytest
 import torch
 from comfy.patcher_extension import WrappersMP
 
+from frecas.nodes.host.control import beside_the_model
 from frecas.nodes.host.vae import check_vae
 from harness.calls import call
 from harness.cards import on_card
 from harness.combinations import Workflow
+from harness.networks import tiny_model
 from harness.spies import assert_near
 
 CANCEL = comfy.model_management.InterruptProcessingException
@@ -117,6 +119,16 @@ def test_streamed_weights_give_the_same_image(family, monkeypatch):
     image = workflow.run("tiled cascade", regions=True)
     assert workflow.job["model"].model.model_lowvram
     assert_near(image, expected, 1e-3)
+
+
+def test_a_hint_is_encoded_though_another_node_has_leaked_a_network():
+    patcher = tiny_model()
+    comfy.model_management.load_models_gpu([patcher])
+    leaked = patcher.model
+    del patcher
+    gc.collect()
+    assert None in comfy.model_management.loaded_models(only_currently_used=True)
+    assert beside_the_model(lambda: leaked) is leaked
 
 
 def on_two_threads(model, control):
