@@ -12,6 +12,14 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_models():
+    """ComfyUI's own ControlNets fail if a model that it lists is collected during a run."""
+    from comfy.model_management import unload_all_models
+
+    unload_all_models()
+
+
 @pytest.fixture(scope="session")
 def tiny_vae():
     from harness.networks import TINY_VAE, build_vae
