@@ -1,6 +1,5 @@
 """Seconds and peak tensor memory when a job is ten times its usual size."""
 
-import time
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +13,7 @@ import report
 from growth import CARDS, LiveBytes
 from harness.cards import on_card
 from methods import Job
+from stopwatch import best_of
 
 type Scaled = Callable[[Job, int], Any]
 
@@ -43,22 +43,24 @@ JOBS: dict[str, tuple[str, Scaled]] = {
 }
 
 
-def main(_: Namespace) -> None:
+def main(arguments: Namespace) -> None:
     report.heading("Job", "Seconds", "Tenfold, s", "Ratio", "Peak MB", "Tenfold, MB", "Ratio")
     for name, (family, method) in JOBS.items():
         job = methods.random_job(family, 1)
         if family == "SDXL":
             on_card(job.model, job.vae, CARDS["small"] * job.native / 8)
-        method(job, 1)
-        seconds, peaks = zip(*(measure(method, job, times) for times in (1, 10)), strict=True)
+        sizes = {times: partial(draw, method, job, times) for times in (1, 10)}
+        seconds = [one.seconds for one in best_of(arguments.runs, sizes).values()]
+        peaks = list(map(peak_of, sizes.values()))
         cells = (f"{x:.1f}" for usual, ten in (seconds, peaks) for x in (usual, ten, ten / usual))
         report.row(name, *cells)
 
 
-def measure(method: Scaled, job: Job, times: int) -> tuple[float, float]:
-    start = time.perf_counter()
+def draw(method: Scaled, job: Job, times: int) -> None:
     job.decode(method(job, times), ours=True)
-    seconds = time.perf_counter() - start
+
+
+def peak_of(run: Callable[[], None]) -> float:
     with LiveBytes() as tracker:
-        job.decode(method(job, times), ours=True)
-    return seconds, tracker.peak / 2**20
+        run()
+    return tracker.peak / 2**20
