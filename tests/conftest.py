@@ -15,8 +15,9 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def no_earlier_models():
     """ComfyUI's own ControlNets fail if a model that it lists is collected during a run."""
-    from comfy.model_management import unload_all_models
+    from comfy.model_management import cleanup_models, unload_all_models
 
+    cleanup_models()  # on Python 3.15, ComfyUI keeps the entry of a network collected in a cycle
     unload_all_models()
 
 
