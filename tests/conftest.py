@@ -13,12 +13,13 @@ hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def no_earlier_models():
-    """ComfyUI's own ControlNets fail if a model that it lists is collected during a run."""
-    from comfy.model_management import cleanup_models, unload_all_models
+def no_earlier_models_in_use():
+    """ComfyUI's own ControlNets fail if a model in use is collected during a run."""
+    from comfy.model_management import cleanup_models, current_loaded_models
 
     cleanup_models()  # on Python 3.15, ComfyUI keeps the entry of a network collected in a cycle
-    unload_all_models()
+    for entry in current_loaded_models:
+        entry.currently_used = False
 
 
 @pytest.fixture(scope="session")
