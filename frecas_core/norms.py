@@ -5,10 +5,9 @@ the whole image goes through the network first, and the tiles use its statistics
 estimate will not do, a layer's true ones are gathered from the tiles.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -39,26 +38,27 @@ class SharedNorms(TorchFunctionMode):
         super().__init__()
         self.share = share
         self.layer: nn.Module | None = None
-        self.mosaic: Mosaic | None = None
+        self.surveyed: Surveyed | None = None
         self.statistics: dict[nn.Module, tuple[Tensor, Tensor]] = {}  # in the order of running
         self.estimated: dict[nn.Module, int] = {}  # with the layer's values along a cell
 
     def survey(self, run: Pass, mosaic: Mosaic) -> None:
         """Estimate every layer's variances and means."""
-        self.mosaic = mosaic
+        self.surveyed = Surveyed(mosaic)
         run(mosaic.values)
-        self.mosaic = None
+        self.surveyed = None
 
     def moments(self, layer: nn.Module, run: Pass, tile: Tensor) -> Tensor:
-        """Run only as far as `layer`. Gives each group's mean, and power about its estimate."""
+        """Run only as far as `layer`. Gives each group's mean and power, about its estimate."""
         _, centre = self.statistics[layer]
-        grouped = _grouped(_input_of(layer, run, tile), len(centre))
-        return torch.stack([_mean(grouped), _power(grouped, centre)])
+        grouped = _input_of(layer, run, tile).detach().unflatten(1, (len(centre), -1))[0]
+        apart = grouped.flatten(1, -3) - centre.view(-1, 1, 1, 1)  # in float32, lest it overflow
+        return torch.stack([apart.mean(1), apart.square_().mean(1)])
 
     def settle(self, layer: nn.Module, moments: Tensor) -> None:
         """Replace an estimate, given the `moments` of the whole image."""
         (_, centre), (mean, power) = self.statistics[layer], moments.mean((-2, -1))
-        self.statistics[layer] = (power - (mean - centre).square()).clamp(min=0), mean
+        self.statistics[layer] = (power - mean.square()).clamp(min=0), centre + mean
         del self.estimated[layer]
 
     def enter_layer(self, layer: nn.Module, _: Any) -> None:
@@ -69,27 +69,51 @@ class SharedNorms(TorchFunctionMode):
     ) -> Any:
         if function is group_norm and self.layer is not None:
             function, self.layer = partial(self.normalise, self.layer), None
-        elif function is conv2d and self.mosaic:  # past the image's edge, it would meet zeros
-            args = (args[0] * _over(args[0], self.mosaic.inside).to(args[0]), *args[1:])
+        elif function is conv2d and self.surveyed:
+            args = (self.surveyed.within_image(args[0]), *args[1:])
         return function(*args, **kwargs or {})
 
     def normalise(
         self, layer: nn.Module, x: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float
     ) -> Tensor:
-        if self.mosaic:
-            counts = _over(x, self.mosaic.weight)
-            x = _tamed(x, counts == 0)
-            self.statistics[layer] = _weighted_statistics(_grouped(x, groups), counts)
-            self.estimated[layer] = x.shape[-1] // self.mosaic.weight.shape[-1]
+        if self.surveyed:
+            x, self.statistics[layer] = self.surveyed.measure(x, groups)
+            self.estimated[layer] = x.shape[-1] // self.surveyed.cells.width
         variance, centre = self.statistics[layer]
-        if not self.mosaic and layer in self.estimated:
+        centre = centre.repeat_interleave(x.shape[1] // groups)
+        if not self.surveyed and layer in self.estimated:
             # The image's variance cannot be below this tile's part in it. Without that floor,
             # something that the mosaic missed would grow from layer to layer.
             step = 1 + self.estimated[layer] // 3  # too fine to miss or overrate a spike
-            power = _power(_grouped(x[..., ::step, ::step], groups), centre).mean((1, 2))
+            apart = x.detach()[..., ::step, ::step].movedim(1, -1) - centre
+            power = apart.square_().flatten(0, -2).mean(0).view(groups, -1).mean(1)
             variance = variance.maximum(self.share * power)
-        centre, variance = (s.repeat_interleave(x.shape[1] // groups) for s in (centre, variance))
+        variance = variance.repeat_interleave(x.shape[1] // groups)
         return batch_norm(x, centre, variance, weight.float(), bias.float(), eps=eps)
+
+
+class Surveyed:
+    """A mosaic on its way through the layers, which see it at several sizes."""
+
+    def __init__(self, mosaic: Mosaic) -> None:
+        self.cells = Size.of(mosaic.weight)
+        self.inside = cache(partial(_at_size, mosaic.inside))
+        self.counted = cache(partial(_counted, mosaic.weight))
+
+    def within_image(self, x: Tensor) -> Tensor:
+        """Past the image's edge, a convolution would meet zeros."""
+        return x * self.inside(Size.of(x), x.device).to(x)
+
+    def measure(self, x: Tensor, groups: int) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """`x` with its margins tamed, and the variance and mean of each group where it counts."""
+        places, shares = self.counted(Size.of(x), x.device)
+        values = x.detach().flatten(-2).movedim(-1, 0)[places]
+        # Nothing else checks a spike where patches meet.
+        x = x.clamp(values.amin(0)[..., None, None], values.amax(0)[..., None, None])
+        values = values.reshape(len(places), groups, -1)
+        mean = (values * shares).sum(0).mean(1, keepdim=True)
+        variance = (values - mean).square_().mul_(shares).sum(0).mean(1)
+        return x, (variance, mean[:, 0])
 
 
 class _Reached(Exception):
@@ -109,32 +133,12 @@ def _input_of(layer: nn.Module, run: Pass, tile: Tensor) -> Tensor:
     raise RuntimeError("The VAE ran other layers on a tile than on the mosaic.")
 
 
-def _over(x: Tensor, cells: Tensor) -> Tensor:
-    return resize(cells.to(x.device), Size.of(x), "nearest")
+def _at_size(cells: Tensor, size: Size, device: torch.device) -> Tensor:
+    return resize(cells.to(device), size, "nearest")
 
 
-def _tamed(x: Tensor, margins: Tensor) -> Tensor:
-    """Hold margins to the range of what counts. Nothing else checks a spike where patches meet."""
-    least = x.masked_fill(margins, math.inf).amin((-2, -1), keepdim=True)
-    most = x.masked_fill(margins, -math.inf).amax((-2, -1), keepdim=True)
-    return x.clamp(least, most)
-
-
-def _grouped(x: Tensor, groups: int) -> Tensor:
-    """One image as (groups, channels, height, width)."""
-    return x.detach()[0].unflatten(0, (groups, -1)).flatten(1, -3)
-
-
-def _weighted_statistics(grouped: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    weight = weight / weight.sum()
-    mean = (_mean(grouped) * weight).sum((1, 2))
-    return (_power(grouped, mean) * weight).sum((1, 2)), mean
-
-
-def _mean(grouped: Tensor) -> Tensor:
-    return grouped.mean(1, dtype=torch.float32)
-
-
-def _power(grouped: Tensor, centre: Tensor) -> Tensor:
-    """The mean square about each group's centre, at each place. In float32, lest it overflow."""
-    return (grouped - centre.view(-1, 1, 1, 1)).square_().mean(1)
+def _counted(weight: Tensor, size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The places that count, in row order, and their shares of the whole."""
+    shares = _at_size(weight, size, device).flatten()
+    places = shares.nonzero()[:, 0]
+    return places, (shares[places] / shares.sum()).view(-1, 1, 1)
