@@ -1,5 +1,6 @@
 """A small stand-in for a large image: one patch for each kind of content, and its share."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -7,7 +8,7 @@ from einops import rearrange
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
-from .canvas import Size, Window, crop
+from .canvas import Size
 from .tiling import WRAPS
 
 CORE, MARGIN = 4, 2  # cells; a margin keeps a patch's neighbours away from the core, which counts
@@ -24,27 +25,35 @@ class Mosaic(NamedTuple):
 def mosaic_of(image: Tensor, cell: int, across: int, wrap: str = "none") -> Mosaic:
     """`across` patches each way from one image, which has `cell` values to a cell."""
     canvas = Size.of(image).times(1 / cell)
-    inside = torch.ones(canvas)
-    for axis, wraps in enumerate(WRAPS[wrap]):
-        if not wraps:  # crops run on from the opposite edge, so one border serves both
-            inside = pad(inside, (0, PATCH * axis, 0, PATCH * (1 - axis)))
-    patches, weights, insides = [], torch.zeros(across**2, PATCH, PATCH), []
-    for (y, x, share), weight in zip(_blocks(image, cell, across**2), weights, strict=True):
-        window = Window(y, x, CORE, CORE).grown_to(Size(PATCH, PATCH))
-        patches.append(crop(image, window.times(cell)))
-        insides.append(crop(inside, window))
-        weight[MARGIN:, MARGIN:][: min(CORE, canvas.height - y), : min(CORE, canvas.width - x)] = 1
-        weight *= share / weight.sum()
-    layout = "(down across) ... h w -> ... (down h) (across w)"
-    values, weight, inside = (
-        rearrange(parts, layout, down=across).to(image.device)
-        for parts in (patches, weights, insides)
+    corners, shares = _blocks(image, cell, across**2)
+    down, along = map(partial(_strip, cell), corners, canvas, WRAPS[wrap])
+    counted = down.counted[:, :, None] & along.counted[:, None]
+    laid_out = partial(rearrange, pattern="... (y x) h w -> ... (y h) (x w)", y=across)
+    return Mosaic(
+        laid_out(image[..., down.values[:, :, None], along.values[:, None]]),
+        laid_out(counted * (shares / counted.sum((1, 2)))[:, None, None]),
+        laid_out(down.inside[:, :, None] & along.inside[:, None]).float(),
     )
-    return Mosaic(values, weight, inside)
 
 
-def _blocks(image: Tensor, cell: int, count: int) -> list[tuple[int, int, float]]:
-    """Where each core lies, and how many cells it stands for.
+class _Strip(NamedTuple):
+    """Along one axis, with a row for each patch."""
+
+    values: Tensor  # where they lie in the image
+    counted: Tensor  # of each cell, as is the next
+    inside: Tensor
+
+
+def _strip(cell: int, corners: Tensor, side: int, wraps: bool) -> _Strip:
+    offsets = torch.arange(-MARGIN * cell, (CORE + MARGIN) * cell, device=corners.device)
+    values = corners[:, None] * cell + offsets
+    inside = ((values >= 0) & (values < side * cell))[:, ::cell]
+    in_core = ((offsets >= 0) & (offsets < CORE * cell))[::cell]
+    return _Strip(values % (side * cell), inside & in_core, inside | wraps)
+
+
+def _blocks(image: Tensor, cell: int, count: int) -> tuple[tuple[Tensor, Tensor], Tensor]:
+    """The first row and column of each core, and how many cells it stands for.
 
     A third are the blocks with the largest values, each for itself. In SD1.x's latents, those
     few spots hold most of the variance of the decoder's last layers.
@@ -58,16 +67,17 @@ def _blocks(image: Tensor, cell: int, count: int) -> list[tuple[int, int, float]
     hot, rest = order.tensor_split([min(count, len(order)) // 3])
     chosen, members = _representatives(points[rest], count - len(hot))
     areas = avg_pool2d(torch.ones_like(energy), CORE, ceil_mode=True, divisor_override=1).flatten()
-    places = (divmod(index, looks.shape[-1]) for index in torch.cat([rest[chosen], hot]).tolist())
-    shares = torch.cat([members @ areas[rest], areas[hot]]).tolist()
-    return [(y * CORE, x * CORE, share) for (y, x), share in zip(places, shares, strict=True)]
+    blocks, in_a_row = torch.cat([rest[chosen], hot]), looks.shape[-1]
+    corners = blocks // in_a_row * CORE, blocks % in_a_row * CORE
+    return corners, torch.cat([members @ areas[rest], areas[hot]])
 
 
 def _looks(image: Tensor, cell: int) -> Tensor:
     """The mean, contrast and roughness of each channel in each core, as z-scores."""
     planes, step = image.flatten(0, -3), max(1, cell // 2)
     sampled = planes[:, ::step, ::step].float()
-    beside = planes[:, 1::step, 1::step].float()
+    y, x = (min(1, side - 1) for side in Size.of(planes))
+    beside = planes[:, y::step, x::step].float()
     rough = pad(beside, (0, 1, 0, 1), "replicate")[:, : sampled.shape[1], : sampled.shape[2]]
     moments = torch.cat([sampled, sampled**2, (rough - sampled) ** 2])
     mean, power, roughness = avg_pool2d(moments, CORE * cell // step, ceil_mode=True).chunk(3)

@@ -41,6 +41,13 @@ def test_one_pass_in_calls_no_larger_than_a_tile():
     assert sum(size.area for size in sizes) < 1.15 * 512**2
 
 
+@pytest.mark.parametrize("size", [(1, 300), (300, 1)])
+def test_a_strip_one_cell_thick_goes_through_in_tiles(size, tiny_vae):
+    images = call("MultiDiffusionDecode", samples=latent(1, 4, *size), vae=tiny_vae, tile_size=128)
+    assert images.shape[1:3] == Size(*size).times(8)
+    assert images.std() > 0.01
+
+
 def test_tiles_of_unlike_content_keep_their_colours_in_the_real_vae(real_vae):
     image = torch.tensor([0.55, 0.7, 0.9]).view(1, 3, 1, 1).repeat(1, 1, 64, 320)
     image[..., 32:, :96] = avg_pool2d(latent(1, 3, 64, 192)["samples"], 2).sigmoid() * 0.6

@@ -1,6 +1,7 @@
 """The statistics that a VAE's tiles share: the mosaic's estimate, and the true ones."""
 
 import gc
+import random
 import weakref
 
 import pytest
@@ -11,6 +12,7 @@ from torch.nn.functional import avg_pool2d
 from frecas.frecas_core import Codec, Size, tiled_codec
 from frecas.frecas_core.mosaic import Mosaic, mosaic_of
 from frecas.frecas_core.norms import shared_norms
+from frecas.frecas_core.tiling import WRAPS
 from frecas.nodes.host.vae import check_vae, codec_of
 from harness.cards import on_card, run_out
 from harness.networks import randomise
@@ -64,6 +66,17 @@ def test_a_mosaic_finds_a_speck_and_gives_it_its_share(cell):
     values, weight, _ = mosaic_of(image, cell, across=3)
     mean = (avg_pool2d(values, cell)[0, 0] * weight).sum() / weight.sum()
     assert float(mean) == pytest.approx(float(image.mean()), rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_mosaic_of_any_image_counts_each_cell_once(seed):
+    chance = random.Random(seed)
+    canvas, cell = Size(chance.randint(1, 40), chance.randint(17, 60)), chance.choice([1, 8])
+    image = noise(1, 3, *canvas.times(cell), seed=seed)
+    values, weight, inside = mosaic_of(image, cell, chance.randint(1, 7), chance.choice([*WRAPS]))
+    assert Size.of(values) == Size.of(weight).times(cell)
+    assert float(weight.sum()) == pytest.approx(canvas.area, rel=1e-4)
+    assert inside[weight > 0].all()
 
 
 @pytest.mark.parametrize("corner", [(0, 0), (0, -1), (-1, 0), (-1, -1)])
