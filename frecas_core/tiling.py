@@ -112,7 +112,8 @@ class Tiling:
             axis.starts((offsets.random() + step * advance) % 1 if shifts else None)
             for axis, advance in zip(self.axes(canvas), IRRATIONALS, strict=True)
         )
-        return [Window(y, x, *self.tile_on(canvas)) for y, x in product(*starts)]
+        tile = self.tile_on(canvas)
+        return [Window(y, x, *tile) for y, x in product(*starts)]
 
     def weight(self, canvas: Size, scale: int = 1, device: torch.device | None = None) -> Tensor:
         """A tile's weights, all above 0, at `scale` values to a cell."""

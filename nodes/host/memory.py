@@ -36,11 +36,12 @@ def network_tile(model: ModelPatcher, native_side: int, cell: int, batch: int) -
 
 def vae_tile(vae: VAE) -> int:
     """The side in pixels of the largest tile that decodes."""
+    room = _usable(vae.patcher)
 
     def fits(pixels: int) -> bool:
         side = pixels // vae.spacial_compression_encode()
         shape = [1, vae.latent_channels, *[1] * (vae.latent_dim - 2), side, side]
-        return vae.memory_used_decode(shape, vae.vae_dtype) < _usable(vae.patcher)
+        return vae.memory_used_decode(shape, vae.vae_dtype) < room
 
     return _largest(VAE_TILES, fits)
 
