@@ -1,5 +1,6 @@
 """TFLOP of the calls that the nodes make, final decode included, on the true architectures."""
 
+import math
 from argparse import Namespace
 from functools import partial
 
@@ -35,9 +36,12 @@ def main(arguments: Namespace) -> None:
     report.row("SD1.5 4608x512, 20 steps", f"{slow:,.0f}", f"{fast:,.0f}", f"{slow / fast:.2f}")
 
 
-def count(family: str, scale: int, method: Method, our_decoder: bool) -> float:
+def count(
+    family: str, scale: int, method: Method, our_decoder: bool, call_sides: float = math.inf
+) -> float:
+    """`call_sides` is the largest call that the card takes, in native sides."""
     model, vae, bill = counted(family, NATIVE[family])
-    on_card(model, vae)
+    on_card(model, vae, call_sides * NATIVE[family] / 8)
     job = Job(model, vae, random_prompt(model, 1), random_prompt(model, 2), NATIVE[family], scale)
     job.decode(method(job), our_decoder)
     return bill.total

@@ -1,4 +1,4 @@
-"""Seconds and peak tensor memory when a job is ten times its usual size."""
+"""Seconds, peak tensor memory and counted cost when a job is ten times its usual size."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import torch
 
 import methods
 import report
+from cost import count
 from growth import CARDS, LiveBytes
 from harness.cards import on_card
 from methods import Job
@@ -54,6 +55,14 @@ def main(arguments: Namespace) -> None:
         peaks = list(map(peak_of, sizes.values()))
         cells = (f"{x:.1f}" for usual, ten in (seconds, peaks) for x in (usual, ten, ten / usual))
         report.row(name, *cells)
+    report.heading("At true size", "TFLOP", "Tenfold, TFLOP", "Ratio")
+    for name, (family, method) in JOBS.items():
+        if family == "SDXL":
+            usual, ten = (
+                count(family, 1, partial(method, times=times), True, CARDS["small"])
+                for times in (1, 10)
+            )
+            report.row(name, f"{usual:,.0f}", f"{ten:,.0f}", f"{ten / usual:.1f}")
 
 
 def draw(method: Scaled, job: Job, times: int) -> None:
