@@ -139,6 +139,6 @@ def _at_size(cells: Tensor, size: Size, device: torch.device) -> Tensor:
 
 def _counted(weight: Tensor, size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
     """The places that count, in row order, and their shares of the whole."""
-    shares = _at_size(weight, size, device).flatten()
+    shares = resize(weight, size, "nearest").flatten()
     places = shares.nonzero()[:, 0]
-    return places, (shares[places] / shares.sum()).view(-1, 1, 1)
+    return places.to(device), (shares[places] / shares.sum()).view(-1, 1, 1).to(device)
