@@ -55,7 +55,7 @@ def tiled_codec(
 
         def in_tiles(work: Pass, weight: Tensor, one: Tensor) -> Tensor:
             def piece(window: Window) -> Piece:
-                values = work(_channels_last(crop(one, window.times(before))))
+                values = work(crop(one, window.times(before)))
                 return window.times(after), resize(values, Size.of(weight), "area"), weight
 
             return fuse(canvas.times(after), map(piece, windows))
@@ -63,7 +63,7 @@ def tiled_codec(
         def normalised_together(one: Tensor) -> Tensor:
             mosaic = mosaic_of(one, before, across, wrap)
             with shared_norms(norms, 1 / len(windows)) as shared:
-                shared.survey(run, mosaic._replace(values=_channels_last(mosaic.values)))
+                shared.survey(run, mosaic)
                 layers = list(shared.statistics) if exact else []
                 for layer in layers[:exact] + layers[exact:][-1:]:
                     # A tile's cut edges can spike too, and the steeper weight leaves them out.
@@ -75,15 +75,15 @@ def tiled_codec(
         return each_image(partial(in_tiles, run, feather) if alone else normalised_together, batch)
 
     return Codec(
-        partial(through, codec.encode, codec.cell, 1, exact),
-        partial(through, codec.decode, 1, codec.cell, 0),
+        partial(through, _channels_last(codec.encode), codec.cell, 1, exact),
+        partial(through, _channels_last(codec.decode), 1, codec.cell, 0),
         codec.cell,
     )
 
 
-def _channels_last(tile: Tensor) -> Tensor:
-    """The layout in which convolutions are fastest. A network's layers pass it on."""
-    return tile.movedim(1, -1).contiguous().movedim(-1, 1)
+def _channels_last(run: Pass) -> Pass:
+    """`run` in the layout in which convolutions are fastest. A network's layers pass it on."""
+    return lambda values: run(values.movedim(1, -1).contiguous().movedim(-1, 1))
 
 
 def _tiling(canvas: Size, side: int, wrap: str) -> Tiling:

@@ -16,7 +16,7 @@ def latent(*shape):
 
 def test_a_small_image_goes_through_in_one_piece(tiny_vae):
     given = {"samples": latent(2, 4, 9, 30), "vae": tiny_vae}
-    assert torch.equal(call("MultiDiffusionDecode", **given), call("VAEDecode", **given))
+    assert_near(call("MultiDiffusionDecode", **given), call("VAEDecode", **given))
 
 
 @pytest.mark.parametrize("wrap", ["none", "x", "both"])
