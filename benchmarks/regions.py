@@ -2,18 +2,15 @@
 
 import random
 from argparse import Namespace
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 import report
 import scenes
-from methods import Job
+from region_methods import ROWS, Placed
 from small_model import measures
 from small_model.scenes import COLOURS, GROUNDS, SHAPES, SIDE, Shape, outline
 
@@ -27,7 +24,7 @@ class Layout(NamedTuple):
     def masks(self) -> Tensor:
         return torch.stack([torch.from_numpy(outline(shape)).float() for shape in self.shapes])
 
-    def regions(self) -> list[tuple[Any, Tensor]]:
+    def regions(self) -> Placed:
         _, clip, _ = scenes.small_model()
         prompts = (clip(f"{shape.colour} {shape.form} on {self.ground}") for shape in self.shapes)
         return list(zip(prompts, self.masks().split(1), strict=True))
@@ -49,33 +46,6 @@ def random_layout(rng: random.Random) -> Layout:
             return Layout(rng.choice(GROUNDS), shapes)
 
 
-def stock(job: Job, layout: Layout, set_cond_area: str) -> Any:
-    uncovered = 1 - layout.masks().sum(0, keepdim=True).clamp(max=1)
-    positive = job.first("ConditioningSetMask", conditioning=job.positive, mask=uncovered)
-    for prompt, mask in layout.regions():
-        given = {"conditioning": prompt, "mask": mask, "set_cond_area": set_cond_area}
-        positive = positive + job.first("ConditioningSetMask", **given)
-    return replace(job, positive=positive).sample("KSampler")
-
-
-def ours(job: Job, layout: Layout, **options: Any) -> Any:
-    regions = None
-    for prompt, mask in layout.regions():
-        regions = job.first("MultiDiffusionRegion", conditioning=prompt, mask=mask, regions=regions)
-    return job.sample("MultiDiffusionRegionSampler", regions=regions, vae=job.vae, **options)
-
-
-ROWS: dict[str, Callable[[Job, Layout], Any]] = {
-    "ComfyUI's masked conditioning": partial(stock, set_cond_area="default"),
-    "the same, cut to the mask's bounds": partial(stock, set_cond_area="mask bounds"),
-    "no bootstrapping": partial(ours, bootstrap=0),
-    "the paper's bootstrapping": partial(
-        ours, bootstrap=0.2, backdrop="random colours", centre=False
-    ),
-    "the default": ours,
-}
-
-
 def main(arguments: Namespace) -> None:
     first = arguments.first_seed
     seeds = range(first, first + max(arguments.samples, LEAST_LAYOUTS))
@@ -86,7 +56,7 @@ def main(arguments: Namespace) -> None:
         images, scores = [], []
         for seed, layout in layouts.items():
             job = scenes.job_for([layout.ground], seed)
-            images.append(job.decode(method(job, layout))[0])
+            images.append(job.decode(method(job, layout.regions()))[0])
             scores.append(mean_iou(images[-1], layout))
         report.row(name, report.estimate(scores))
         sheet[name] = images[:10]

@@ -18,6 +18,7 @@ from harness.calls import Prompt, run_node
 from harness.server import Server, serve
 from methods import Job, Method
 from peer import diffusers_panorama
+from region_methods import in_three_boxes
 from stopwatch import best_of
 
 CASCADES = methods.METHODS | {"core": core_alone.cascade}
@@ -26,6 +27,11 @@ PANORAMAS: dict[str, Method] = {
     "paper": partial(methods.panorama, mode="paper"),
     "fast": methods.panorama,
     "core": core_alone.panorama,
+}
+REGIONS = {
+    "masked": in_three_boxes("ComfyUI's masked conditioning"),
+    "paper": in_three_boxes("the paper's bootstrapping"),
+    "fast": in_three_boxes("the default"),
 }
 NOT_NODES = ("diffusers", "core")
 SEEDS = itertools.count(1000)  # a new one for each run, so that the server caches none
@@ -37,6 +43,7 @@ def main(arguments: Namespace) -> None:
         for file, family, rows, scales in (
             (checkpoint, "SDXL", CASCADES, arguments.scales),
             (None, "SD1.5", PANORAMAS, [9]),
+            (None, "SD1.5", REGIONS, [1, 2]),
         ):
             chosen = {name: rows[name] for name in rows if name not in arguments.without}
             side_by_side(server, file, family, chosen, scales, arguments.runs)

@@ -11,7 +11,7 @@ from frecas.nodes import NODES
 from .loader import RandomModelLoader
 
 CLASSES = nodes.NODE_CLASS_MAPPINGS | {node.__name__: node for node in [*NODES, RandomModelLoader]}
-for extra in ("custom_sampler", "model_advanced", "model_patch", "pag", "preview_any"):
+for extra in ("custom_sampler", "mask", "model_advanced", "model_patch", "pag", "preview_any"):
     module = import_module(f"comfy_extras.nodes_{extra}")
     CLASSES |= {
         name: value for name, value in vars(module).items() if hasattr(value, "INPUT_TYPES")
