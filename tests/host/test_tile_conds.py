@@ -5,6 +5,7 @@ import torch
 from comfy_extras.nodes_sag import SelfAttentionGuidance
 
 from frecas.frecas_core import Size, Tiling
+from frecas.nodes.host.stages import record_maps
 from frecas.nodes.host.tiles import with_tiles
 from harness.calls import call, empty, predict, run_node
 from harness.networks import build_adapter, build_controlnet, random_prompt, tiny_model
@@ -154,3 +155,10 @@ def test_what_cannot_follow_a_tile_is_named(job):
     }.items():
         with pytest.raises(ValueError, match=f"{name}.* cannot follow tiles"):
             call("MultiDiffusionTiledSampler", **job | changes)
+
+
+def test_tiles_get_copies_of_the_prompts_but_maps_keep_to_the_originals(model):
+    positive, negative = random_prompt(model, 1), random_prompt(model, 1)
+    tiled = with_tiles(model, SIDE_BY_SIDE)
+    maps = record_maps(tiled, positive, negative, random(1, 4, 8, 24), 1.0)
+    assert set(map(id, maps)) == {id(positive[0][0]), id(negative[0][0])}
