@@ -101,7 +101,10 @@ def decode(vae: VAE | None, latents: Tensor, wrap: str, tile_pixels: int | None)
     check_area("samples", size)
     check_range("tile_size", tile_pixels, 16 * cell)
     images = codec_of(vae, wrap, tile_pixels, len(latents) * size.area).decode(latents)
-    return images.to(vae.output_device).movedim(1, -1)
+    if images.device != vae.output_device:
+        # New pages take longer to claim than to fill. Zeros claim them while the card still works.
+        images = torch.zeros_like(images, device=vae.output_device).copy_(images)
+    return images.movedim(1, -1)
 
 
 def encode_colours(vae: VAE, colours: Tensor) -> Tensor:
