@@ -33,8 +33,9 @@ def norm():
     return nn.GroupNorm(2, 6).requires_grad_(False)
 
 
-def test_a_part_is_normalised_as_the_whole_until_the_end(norm):
-    x = noise(1, 6, 8, 8).cumsum(-1)
+@pytest.mark.parametrize("frames", [(), (2,)])
+def test_a_part_is_normalised_as_the_whole_until_the_end(frames, norm):
+    x = noise(1, 6, *frames, 8, 8).cumsum(-1)
     norm.weight.copy_(noise(6))
     whole, alone = norm(x), norm(x[..., :3])
     with shared_norms([norm], 3 / 8) as shared:
