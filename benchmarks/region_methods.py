@@ -8,7 +8,7 @@ from typing import Any
 from methods import Job, Method
 from small_model.scenes import SIDE
 
-type Placed = list[tuple[Any, Any]]  # each region's CONDITIONING, and its MASK of SIDE px
+type Placed = list[tuple[Any, Any]]  # each region's CONDITIONING and MASK; `stock` needs SIDE px
 
 
 def stock(job: Job, placed: Placed, set_cond_area: str) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 import methods
+import region_methods
 import report
 from cost import count
 from growth import CARDS, LiveBytes
@@ -28,12 +29,8 @@ def panorama(job: Job, times: int) -> Any:
 
 
 def regions(job: Job, times: int) -> Any:
-    chain = None
-    for mask in torch.eye(4 * times):
-        given = {"conditioning": job.positive, "mask": mask[None, None], "regions": chain}
-        chain = job.first("MultiDiffusionRegion", **given)
-    given = {"regions": chain, "vae": job.vae, "latent_image": job.empty(5, 1)}
-    return job.sample("MultiDiffusionRegionSampler", **given)
+    placed = [(job.positive, mask[None, None]) for mask in torch.eye(4 * times)]
+    return region_methods.ours(job, placed, latent_image=job.empty(5, 1))
 
 
 JOBS: dict[str, tuple[str, Scaled]] = {
