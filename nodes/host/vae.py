@@ -18,6 +18,7 @@ from ...frecas_core import Codec, Size, resize, tiled_codec
 from ...frecas_core.checks import check_range
 from ...frecas_core.codec import SPIKY_NORMS, each_image
 from ...frecas_core.limits import check_area
+from .doubling import folded_doubling
 from .families import native_of
 from .memory import device_for_pixels, encodes_whole, first_that_fits, vae_tile
 
@@ -76,10 +77,14 @@ def _whole(vae: VAE, device: torch.device) -> Codec:
     def encode(images: Tensor) -> Tensor:
         return vae.encode(images.movedim(1, -1))
 
+    def decode(latents: Tensor) -> Tensor:
+        with folded_doubling(vae.first_stage_model):
+            return vae.decode(latents).flatten(0, -4).movedim(-1, 1)
+
     return Codec(
         # A video VAE would take a batch for the frames of one film.
         encode=encode if vae.latent_dim == 2 else partial(each_image, encode),
-        decode=lambda latents: vae.decode(latents).flatten(0, -4).movedim(-1, 1),
+        decode=decode,
         cell=vae.spacial_compression_encode(),
     )
 

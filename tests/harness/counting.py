@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import torch
 from comfy.ldm.models.autoencoder import AutoencoderKL
+from comfy.ldm.modules.diffusionmodules.model import Upsample
 from torch.nn.functional import adaptive_avg_pool2d
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
@@ -38,6 +39,10 @@ class StandIn(torch.nn.Module):
         self.previews = previews
         for name in ("input_blocks", "output_blocks", "pe_embedder"):
             self.__dict__[name] = getattr(true_network, name, None)
+
+    def modules(self):
+        """The pack finds the true network's enlarging layers among these."""
+        return [*super().modules(), *(m for m in self.true.modules() if isinstance(m, Upsample))]
 
     def count(self, account, method, x, *args, transformer_options=None, **kwargs):
         options = transformer_options or {}

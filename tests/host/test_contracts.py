@@ -9,6 +9,7 @@ import comfy.sample
 import comfy.samplers
 import pytest
 import torch
+from comfy.ldm.modules.diffusionmodules.model import Upsample
 from comfy.patcher_extension import WrappersMP
 from comfy_extras.nodes_apg import APG
 
@@ -206,6 +207,15 @@ def vae_norms(_, vae):
     assert image.shape == (1, 24, 16, 3)
     assert seen.count(torch.nn.functional.group_norm) == len(layers) > 0
     assert torch.nn.functional.conv2d in seen
+
+
+@contract("the VAE's Upsample layers")
+def vae_upsample(_, vae):
+    layer = vae.first_stage_model.decoder.up[1].upsample
+    x = torch.randn(1, layer.conv.in_channels, 3, 2).to(layer.conv.weight)
+    assert (type(layer), layer.with_conv, layer.scale_factor) == (Upsample, True, 2)
+    assert (layer.conv.kernel_size, layer.conv.stride) == ((3, 3), (1, 1))
+    assert torch.equal(layer(x), layer.conv(x.repeat_interleave(2, 2).repeat_interleave(2, 3)))
 
 
 @contract("memory estimates")
