@@ -26,8 +26,9 @@ def main() -> None:
         nargs="+",
         default=[],
         metavar="ROW",
-        help="rows for timing and tiled_vae to leave out",
+        help="rows for timing, quality, tiled_cascade and tiled_vae to leave out",
     )
+    add("--bf16-vae", action="store_true", help="as in ComfyUI; about 7 times slower on some CPUs")
     add("--photos", type=Path, nargs="+", default=[], help="for tiled_vae")
     add("--tile", type=int, choices=(448, 1088), default=448, help="for tiled_vae, in pixels")
     arguments = parser.parse_args()
@@ -35,6 +36,7 @@ def main() -> None:
     sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
     importlib.import_module("harness.environment").enter_environment()
     importlib.import_module("harness.in_process").import_comfyui()
+    importlib.import_module("comfy.cli_args").args.bf16_vae = arguments.bf16_vae
     with importlib.import_module("torch").inference_mode():
         importlib.import_module(arguments.name).main(arguments)
 

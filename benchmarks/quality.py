@@ -47,7 +47,7 @@ def main(arguments: Namespace) -> None:
             rows = methods.METHODS | {"paper": methods.paper_as_for_sdxl}
             batches = list(scenes.batches(arguments, scale))
         exact = CONVERGED if scale == 2 else {}
-        compare(f"quality {scale**2}x", rows, batches, exact)
+        compare(f"quality {scale**2}x", report.chosen(rows, arguments), batches, exact)
 
 
 def checkpoint_batches(arguments: Namespace, scale: int) -> Batches:

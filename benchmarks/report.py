@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from torch import Tensor
 
 OUTPUT = Path("output")
 LABEL = 22  # pixels above each row of a sheet
+
+
+def chosen[Row](rows: dict[str, Row], arguments: Namespace) -> dict[str, Row]:
+    return {name: rows[name] for name in rows if name not in arguments.without}
 
 
 def heading(title: str, *columns: str) -> None:

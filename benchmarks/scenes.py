@@ -21,7 +21,7 @@ CFG = 3.0
 @cache
 def small_model() -> tuple[Any, SmallClip, Any]:
     """Its VAE remembers its answers, since many rows share their first stage."""
-    vae = load_vae(torch.bfloat16)
+    vae = load_vae()
     vae.first_stage_model.to(memory_format=torch.channels_last)  # much faster on a CPU
     vae.encode, vae.decode = remembering(vae.encode), remembering(vae.decode)
     return load_model(), SmallClip(), vae

@@ -29,7 +29,8 @@ def main(arguments: Namespace) -> None:
         "tiles of 2.25 native sides": partial(methods.cascade, tile_size=SIDE * 9 // 4),
         "plain tiled img2img": tiled_img2img,
     }
-    quality.compare("tiled cascade", rows, list(scenes.batches(arguments, 4)), {})
+    batches = list(scenes.batches(arguments, 4))
+    quality.compare("tiled cascade", report.chosen(rows, arguments), batches, {})
     upscaling(arguments)
 
 
@@ -51,7 +52,7 @@ def upscaling(arguments: Namespace) -> None:
     columns = {"Extra objects": 2, "Layout drift": 3, "Mean shift, %": 2, "Detail": 2, "Seam": 1}
     report.heading("Upscale", *columns)
     sheet = {}
-    for name, settings in rows.items():
+    for name, settings in report.chosen(rows, arguments).items():
         found = []
         for job, texts, sources in drawn_batches(arguments):
             given = job.guidance | {"vae": job.vae, "image": sources, "seed": job.seed}

@@ -26,7 +26,7 @@ def main(arguments: Namespace) -> None:
     sheet = {}
     report.heading("VAE", "Path", "PSNR, dB", "Colour error", "Worst colour step")
     for repository in VAES:
-        vae = load_vae(torch.bfloat16, repository)
+        vae = load_vae(repository=repository)
         vae.first_stage_model.to(memory_format=torch.channels_last)
         paths = round_trips(vae, photos, arguments)
         for name, images in paths.items():
@@ -51,8 +51,7 @@ def round_trips(vae: VAE, photos: Tensor, arguments: Namespace) -> dict[str, Ten
     }
     return {
         name: call(node_id, vae=vae, **inputs)
-        for name, (node_id, inputs) in nodes.items()
-        if name not in arguments.without
+        for name, (node_id, inputs) in report.chosen(nodes, arguments).items()
     }
 
 

@@ -45,7 +45,7 @@ def main(arguments: Namespace) -> None:
             (None, "SD1.5", PANORAMAS, [9]),
             (None, "SD1.5", REGIONS, [1, 2]),
         ):
-            chosen = {name: rows[name] for name in rows if name not in arguments.without}
+            chosen = report.chosen(rows, arguments)
             side_by_side(server, file, family, chosen, scales, arguments.runs)
 
 
