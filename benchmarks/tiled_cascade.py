@@ -52,7 +52,7 @@ def upscaling(arguments: Namespace) -> None:
     columns = {"Extra objects": 2, "Layout drift": 3, "Mean shift, %": 2, "Detail": 2, "Seam": 1}
     report.heading("Upscale", *columns)
     sheet = {}
-    for name, settings in report.chosen(rows, arguments).items():
+    for name, settings in rows.items():
         found = []
         for job, texts, sources in drawn_batches(arguments):
             given = job.guidance | {"vae": job.vae, "image": sources, "seed": job.seed}
