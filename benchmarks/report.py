@@ -15,6 +15,8 @@ LABEL = 22  # pixels above each row of a sheet
 
 
 def chosen[Row](rows: dict[str, Row], arguments: Namespace) -> dict[str, Row]:
+    if rows.keys() <= set(arguments.without):
+        raise SystemExit(f"--without leaves a table empty. Keep one of: {', '.join(rows)}.")
     return {name: rows[name] for name in rows if name not in arguments.without}
 
 
