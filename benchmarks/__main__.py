@@ -28,7 +28,7 @@ def main() -> None:
         metavar="ROW",
         help="rows for timing, quality, tiled_cascade and tiled_vae to leave out",
     )
-    add("--bf16-vae", action="store_true", help="as in ComfyUI; about 7 times slower on some CPUs")
+    add("--bf16-vae", action="store_true", help="for measures of quality; far slower on some CPUs")
     add("--photos", type=Path, nargs="+", default=[], help="for tiled_vae")
     add("--tile", type=int, choices=(448, 1088), default=448, help="for tiled_vae, in pixels")
     arguments = parser.parse_args()
