@@ -8,6 +8,8 @@ from typing import Any
 import folder_paths
 import torch
 
+from frecas.frecas_core import BandGuidance
+from frecas.frecas_core.presets import PRESETS
 from frecas.nodes.host.families import native_of
 from harness.calls import run_node
 
@@ -15,11 +17,6 @@ type Node = Callable[..., Sequence[Any]]
 
 ON_GPU = torch.accelerator.is_available()
 DDIM_50 = {"sampler_name": "ddim", "scheduler": "ddim_uniform", "steps": 50}
-# The paper preset's SDXL column, for the small model, which counts as SD1.5.
-SDXL_PAPER = {
-    2: {"exit_sigmas": "0.572", "late_steps": "10", "gamma": 1.5, "map_weight": 0.6},
-    4: {"exit_sigmas": "1.164, 0.572", "late_steps": "5, 15", "gamma": 2, "map_weight": 0.6},
-}
 # By scale: each stage's side over the native one, its steps, and its cfg when the first is 5.
 RECTIFIED_HR = {2: [(1, 40, 5), (2, 10, 30)], 4: [(1, 40, 5), (2.5, 7, 36.8), (4, 3, 50)]}
 
@@ -99,8 +96,19 @@ def paper(job: Job, first_steps: int = 50) -> Any:
 
 
 def paper_as_for_sdxl(job: Job, **changes: Any) -> Any:
-    settings = SDXL_PAPER[job.scale] | {"cfg_high": 1 + (job.cfg - 1) * 34 / 6.5} | changes
-    return cascade(job, DDIM_50, preset="paper", **settings)
+    """For the small model, which counts as SD1.5."""
+    return cascade(job, DDIM_50, preset="paper", **paper_settings(job, "sdxl") | changes)
+
+
+def paper_settings(job: Job, family: str) -> dict[str, Any]:
+    """A column of the `paper` preset, as inputs of FreCaS Recipe."""
+    column = PRESETS["paper"].settings[family][job.scale > 2]
+    return column._asdict() | {
+        "exit_sigmas": ", ".join(map(str, column.exit_sigmas)),
+        "late_steps": ", ".join(map(str, column.late_steps)),
+        "cfg_high": BandGuidance(job.scale, column.cfg_high).high_weight(job.cfg),
+        "self_attention": "full",
+    }
 
 
 def rectified_hr(job: Job) -> Any:

@@ -31,11 +31,6 @@ DIGITS = {
     "Seam": 1,
     "From converged": 3,
 }
-# At 4x the area, the presets differ only in their steps and their attention.
-CONVERGED: dict[str, Method] = {
-    name: partial(methods.cascade, schedule={"steps": 80}, late_steps="24", self_attention=kind)
-    for name, kind in (("paper", "full"), ("fast", "windowed"))
-}
 PHOTO_PROMPT = "a red fox asleep on a mossy rock in an autumn forest, photograph"
 
 
@@ -43,11 +38,18 @@ def main(arguments: Namespace) -> None:
     for scale in arguments.scales:
         if arguments.checkpoint:
             rows, batches = methods.METHODS, checkpoint_batches(arguments, scale)
+            family = native_of(batches[0][0].model).family
         else:
             rows = methods.METHODS | {"paper": methods.paper_as_for_sdxl}
-            batches = list(scenes.batches(arguments, scale))
-        exact = CONVERGED if scale == 2 else {}
+            batches, family = list(scenes.batches(arguments, scale)), "sdxl"
+        paper = methods.paper_settings(batches[0][0], family)
+        exact: dict[str, Method] = {"paper": partial(converged, **paper), "fast": converged}
         compare(f"quality {scale**2}x", report.chosen(rows, arguments), batches, exact)
+
+
+def converged(job: Job, **recipe: Any) -> Any:
+    """The same levels and guidance, with so many second-order steps that more change little."""
+    return methods.cascade(job, {"steps": 80}, **recipe | {"late_steps": "24"})
 
 
 def checkpoint_batches(arguments: Namespace, scale: int) -> Batches:
@@ -60,7 +62,6 @@ def compare(
     title: str, rows: dict[str, Method], batches: Batches, exact: dict[str, Method]
 ) -> None:
     natives = [job.decode(methods.direct(replace(job, scale=1))) for job, _ in batches]
-    references = {method: [method(job) for job, _ in batches] for method in set(exact.values())}
     native_detail = Tensor(
         [measures.fine_detail(i) for images in natives for i in images]
     ).nanmean()
@@ -68,14 +69,14 @@ def compare(
     sheet: dict[str, list[Tensor]] = defaultdict(list)
     for name, method in rows.items():
         scores = defaultdict(list)
-        for index, (job, prompts) in enumerate(batches):
+        for job, prompts in batches:
             latents, images, firsts = run(method, job)
+            references = exact[name](job)["samples"] if name in exact else None
             for i, (image, first) in enumerate(zip(images, firsts, strict=True)):
                 found = measure(image, first, prompts[i] if prompts else None)
                 found["Detail"] /= float(native_detail)
-                if name in exact:
-                    reference = references[exact[name]][index]["samples"]
-                    found["From converged"] = distance(latents[i], reference[i])
+                if references is not None:
+                    found["From converged"] = distance(latents[i], references[i])
                 for column in DIGITS:
                     scores[column].append(found.get(column, math.nan))
             sheet[name] = [*sheet[name], *images][: 12 // job.scale]
