@@ -9,7 +9,7 @@ import comfy.sd
 import comfy.supported_models
 import torch
 from comfy.ldm.flux.model import FluxParams
-from huggingface_hub import hf_hub_download
+from huggingface_hub import constants, hf_hub_download
 from safetensors.torch import load_file
 
 from .scenes import COLOURS, GROUNDS, SHAPES
@@ -76,6 +76,8 @@ def build_flux(dtype: torch.dtype = torch.float32) -> comfy.model_base.BaseModel
 def load_vae(
     dtype: torch.dtype | None = None, repository: str = "stabilityai/sd-vae-ft-mse"
 ) -> comfy.sd.VAE:
+    # httpcore2 2.19 cannot connect at all if HF_HUB_ETAG_TIMEOUT is above 24 days.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
     weights = load_file(hf_hub_download(repository, "diffusion_pytorch_model.safetensors"))
     return comfy.sd.VAE(weights, dtype=dtype)
 
