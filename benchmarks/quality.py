@@ -44,7 +44,8 @@ def main(arguments: Namespace) -> None:
             batches, family = list(scenes.batches(arguments, scale)), "sdxl"
         paper = methods.paper_settings(batches[0][0], family)
         exact: dict[str, Method] = {"paper": partial(converged, **paper), "fast": converged}
-        compare(f"quality {scale**2}x", report.chosen(rows, arguments), batches, exact)
+        [rows] = report.chosen(arguments.without, rows)
+        compare(f"quality {scale**2}x", rows, batches, exact)
 
 
 def converged(job: Job, **recipe: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -14,10 +13,17 @@ OUTPUT = Path("output")
 LABEL = 22  # pixels above each row of a sheet
 
 
-def chosen[Row](rows: dict[str, Row], arguments: Namespace) -> dict[str, Row]:
-    if rows.keys() <= set(arguments.without):
-        raise SystemExit(f"--without leaves a table empty. Keep one of: {', '.join(rows)}.")
-    return {name: rows[name] for name in rows if name not in arguments.without}
+def chosen[Row](
+    without: Sequence[str], *tables: dict[str, Row], baseline: str = ""
+) -> list[dict[str, Row]]:
+    """The rest of each table. The `baseline`, which other rows are measured against, must stay."""
+    optional = sorted(set().union(*tables) - {baseline})
+    if wrong := [name for name in without if name not in optional]:
+        raise SystemExit(f"--without cannot leave out {wrong}. Choose from {optional}.")
+    for rows in tables:
+        if rows.keys() <= set(without):
+            raise SystemExit(f"--without leaves a table empty. Keep one of {list(rows)}.")
+    return [{name: rows[name] for name in rows if name not in without} for rows in tables]
 
 
 def heading(title: str, *columns: str) -> None:

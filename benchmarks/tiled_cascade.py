@@ -29,8 +29,8 @@ def main(arguments: Namespace) -> None:
         "tiles of 2.25 native sides": partial(methods.cascade, tile_size=SIDE * 9 // 4),
         "plain tiled img2img": tiled_img2img,
     }
-    batches = list(scenes.batches(arguments, 4))
-    quality.compare("tiled cascade", report.chosen(rows, arguments), batches, {})
+    [rows] = report.chosen(arguments.without, rows)
+    quality.compare("tiled cascade", rows, list(scenes.batches(arguments, 4)), {})
     upscaling(arguments)
 
 

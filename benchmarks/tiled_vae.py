@@ -17,18 +17,25 @@ from small_model.network import load_vae
 
 SIZES = {448: (896, 576), 1088: (1600, 1152)}  # by tile, in pixels: the smallest, and the usual
 VAES = ("stabilityai/sd-vae-ft-mse", "stabilityai/sdxl-vae")
+PATHS = {  # whether it encodes in tiles, and the node that decodes
+    "one piece": (False, "VAEDecode"),
+    "VAE Decode (Tiled)": (False, "VAEDecodeTiled"),
+    "our tiled decode": (False, "MultiDiffusionDecode"),
+    "our tiled encode": (True, "VAEDecode"),
+}
 
 
 def main(arguments: Namespace) -> None:
     if not arguments.photos:
         raise SystemExit("tiled_vae needs --photos. Give a few, with skies or other flat areas.")
+    [rows] = report.chosen(arguments.without, PATHS, baseline="one piece")
     photos = torch.stack([read(path, SIZES[arguments.tile]) for path in arguments.photos])
     sheet = {}
     report.heading("VAE", "Path", "PSNR, dB", "Colour error", "Worst colour step")
     for repository in VAES:
         vae = load_vae(repository=repository)
         vae.first_stage_model.to(memory_format=torch.channels_last)
-        paths = round_trips(vae, photos, arguments)
+        paths = round_trips(vae, photos, arguments.tile, rows)
         for name, images in paths.items():
             psnr = -10 * (images - photos).square().mean().log10()
             blocks = avg_pool2d((images - paths["one piece"]).movedim(-1, 1), 32) * 255
@@ -39,20 +46,16 @@ def main(arguments: Namespace) -> None:
     report.contact_sheet(f"tiled vae {arguments.tile}", sheet)
 
 
-def round_trips(vae: VAE, photos: Tensor, arguments: Namespace) -> dict[str, Tensor]:
+def round_trips(
+    vae: VAE, photos: Tensor, tile: int, rows: dict[str, tuple[bool, str]]
+) -> dict[str, Tensor]:
     whole = call("VAEEncode", vae=vae, pixels=photos)
-    tiled = {"samples": codec_of(vae, tile_pixels=arguments.tile).encode(photos.movedim(-1, 1))}
-    in_tiles = {"samples": whole, "tile_size": arguments.tile}
-    nodes = {
-        "one piece": ("VAEDecode", {"samples": whole}),
-        "VAE Decode (Tiled)": ("VAEDecodeTiled", in_tiles),
-        "our tiled decode": ("MultiDiffusionDecode", in_tiles),
-        "our tiled encode": ("VAEDecode", {"samples": tiled}),
-    }
-    return {
-        name: call(node_id, vae=vae, **inputs)
-        for name, (node_id, inputs) in report.chosen(nodes, arguments).items()
-    }
+    tiled = {"samples": codec_of(vae, tile_pixels=tile).encode(photos.movedim(-1, 1))}
+    images = {}
+    for name, (in_tiles, node_id) in rows.items():
+        size = {} if node_id == "VAEDecode" else {"tile_size": tile}
+        images[name] = call(node_id, vae=vae, samples=tiled if in_tiles else whole, **size)
+    return images
 
 
 def read(path: Path, size: tuple[int, int]) -> Tensor:

@@ -39,14 +39,16 @@ SEEDS = itertools.count(1000)  # a new one for each run, so that the server cach
 
 def main(arguments: Namespace) -> None:
     checkpoint = arguments.checkpoint
+    cascades, panoramas, regions = report.chosen(
+        arguments.without, CASCADES, PANORAMAS, REGIONS, baseline="fast"
+    )
     with serve(checkpoint and checkpoint.absolute().parent) as server:
         for file, family, rows, scales in (
-            (checkpoint, "SDXL", CASCADES, arguments.scales),
-            (None, "SD1.5", PANORAMAS, [9]),
-            (None, "SD1.5", REGIONS, [1, 2]),
+            (checkpoint, "SDXL", cascades, arguments.scales),
+            (None, "SD1.5", panoramas, [9]),
+            (None, "SD1.5", regions, [1, 2]),
         ):
-            chosen = report.chosen(rows, arguments)
-            side_by_side(server, file, family, chosen, scales, arguments.runs)
+            side_by_side(server, file, family, rows, scales, arguments.runs)
 
 
 def side_by_side(
