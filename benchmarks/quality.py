@@ -25,6 +25,7 @@ type Batches = Sequence[tuple[Job, list[str] | None]]
 DIGITS = {
     "Extra objects": 2,
     "Lost objects": 2,
+    "Glare": 1,
     "Layout drift": 3,
     "Colour drift": 1,
     "Detail": 2,
@@ -111,6 +112,7 @@ def measure(image: Tensor, first: Tensor | None, scene: str | None) -> dict[str,
         found["Colour drift"] = measures.colour_drift(image, first)
     if scene:
         found["Extra objects"], found["Lost objects"] = measures.object_errors(image, scene)
+        found["Glare"] = measures.glare(image)
     if scene and first is not None:
         found["Layout drift"] = measures.layout_drift(image, first)
     return found

@@ -9,6 +9,7 @@ from .scenes import COLOURS
 PALETTE = torch.tensor(list(COLOURS.values())) / 255
 SEAMLESS = ("gravel", "stripes")  # the grounds that have no upright lines of their own
 SPECK = 0.002  # of a square on the short side; a smaller patch of colour is not an object
+GROUND_GREYS, GLARING = (0.2, 0.8), 0.2  # the second is a distance in RGB
 
 
 def colour_masks(image):
@@ -17,6 +18,10 @@ def colour_masks(image):
     hues = torch.nn.functional.normalize(PALETTE - PALETTE.mean(-1, keepdim=True), dim=-1)
     strength, nearest = (chroma @ hues.T).max(-1)
     return {name: (nearest == index) & (strength > 0.2) for index, name in enumerate(COLOURS)}
+
+
+def coloured(image):
+    return torch.stack(list(colour_masks(image).values())).any(0)
 
 
 def count_objects(image):
@@ -28,6 +33,14 @@ def count_objects(image):
     return {name: count for name, count in counts.items() if count}
 
 
+def glare(image):
+    """Pixels in 10,000 whose colour no scene has: far from every mix of a ground and a shape."""
+    greys = torch.linspace(*GROUND_GREYS, 9).view(-1, 1, 1, 1)
+    mixes = greys.lerp(PALETTE[:, None], torch.linspace(0, 1, 9)[:, None]).flatten(0, 2)
+    apart = torch.cdist(image.flatten(0, 1), mixes).amin(1)
+    return float((apart > GLARING).float().mean() * 10_000)
+
+
 def iou(a, b):
     return float((a & b).sum() / (a | b).sum().clamp(min=1))
 
@@ -37,8 +50,7 @@ def fine_detail(image):
     grey = image.mean(-1)[None, None]
     half = torch.nn.functional.interpolate(grey, scale_factor=0.5, mode="area")
     lost = (grey - torch.nn.functional.interpolate(half, grey.shape[-2:], mode="bilinear"))[0, 0]
-    shapes = torch.stack(list(colour_masks(image).values())).any(0).numpy()
-    ground = torch.from_numpy(~ndimage.binary_dilation(shapes, iterations=4))
+    ground = torch.from_numpy(~ndimage.binary_dilation(coloured(image).numpy(), iterations=4))
     return float(lost[ground].square().mean().sqrt())
 
 
@@ -67,7 +79,7 @@ def column_steps(image):
     Averaging down the column cancels texture, and leaves straight edges. Column 0's step is across
     the image's edge. Shapes count as the ground's mean colour.
     """
-    ground = ~torch.stack(list(colour_masks(image).values())).any(0)
+    ground = ~coloured(image)
     columns = image.where(ground[..., None], image[ground].mean(0)).mean(0)
     sides = (columns.roll(-offset, 0) - columns.roll(offset + 1, 0) for offset in range(4))
     return (sum(sides) / 4).abs().mean(-1) * 255
