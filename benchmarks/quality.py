@@ -1,6 +1,7 @@
 """The quality of each method above native size, on the small model or the user's checkpoint."""
 
 import math
+import operator
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from methods import Job, Method
 from small_model import measures
 
 type Batches = Sequence[tuple[Job, list[str] | None]]
+type Scores = dict[str, list[float]]  # by measure, one for each image
 
 DIGITS = {
     "Extra objects": 2,
@@ -69,8 +71,9 @@ def compare(
     ).nanmean()
     report.heading(title, *DIGITS)
     sheet: dict[str, list[Tensor]] = defaultdict(list)
+    table: dict[str, Scores] = {}
     for name, method in rows.items():
-        scores = defaultdict(list)
+        scores = table[name] = defaultdict(list)
         for job, prompts in batches:
             latents, images, firsts = run(method, job)
             references = exact[name](job)["samples"] if name in exact else None
@@ -82,8 +85,19 @@ def compare(
                 for column in DIGITS:
                     scores[column].append(found.get(column, math.nan))
             sheet[name] = [*sheet[name], *images][: 12 // job.scale]
-        report.row(name, *(report.estimate(scores[column], n) for column, n in DIGITS.items()))
+        print_scores(name, scores)
+    if "fast" in table and "paper" in table:
+        print_scores("fast less paper", differences(table["fast"], table["paper"]))
     report.contact_sheet(title, sheet)
+
+
+def print_scores(name: str, scores: Scores) -> None:
+    report.row(name, *(report.estimate(scores[column], n) for column, n in DIGITS.items()))
+
+
+def differences(ours: Scores, theirs: Scores) -> Scores:
+    """Image by image, since the spread between scenes would hide them."""
+    return {column: list(map(operator.sub, ours[column], theirs[column])) for column in ours}
 
 
 def run(method: Method, job: Job) -> tuple[Tensor, Tensor, Sequence[Tensor | None]]:
