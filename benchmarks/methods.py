@@ -103,11 +103,14 @@ def paper_as_for_sdxl(job: Job, **changes: Any) -> Any:
 def paper_settings(job: Job, family: str) -> dict[str, Any]:
     """A column of the `paper` preset, as inputs of FreCaS Recipe."""
     column = PRESETS["paper"].settings[family][job.scale > 2]
-    return column._asdict() | {
+    return {
         "exit_sigmas": ", ".join(map(str, column.exit_sigmas)),
         "late_steps": ", ".join(map(str, column.late_steps)),
+        "gamma": column.gamma,
         "cfg_high": BandGuidance(job.scale, column.cfg_high).high_weight(job.cfg),
+        "map_weight": column.map_weight,
         "self_attention": "full",
+        "guidance_peaks": "free",
     }
 
 

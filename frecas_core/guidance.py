@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from .canvas import Size, resize
@@ -15,12 +16,14 @@ class BandGuidance:
     """`scale` is this stage's side over the previous one's.
 
     If `follows_cfg`, `cfg_high` is the weight at a cfg of 7.5 and shrinks to 1 along with the cfg.
+    If `capped`, no cell gets more of that extra guidance than its image's mean.
     """
 
     scale: float
     cfg_high: float = PAPER_CFG_HIGH
     follows_cfg: bool = True
     growth: float | None = None  # this stage's side over the first one's, if that is not `scale`
+    capped: bool = False
 
     def __call__(self, cond: Tensor, uncond: Tensor, cfg: float) -> Tensor:
         """The guided prediction in float32. It holds for noise, v and clean predictions alike."""
@@ -30,8 +33,8 @@ class BandGuidance:
         """What FA-CFG adds to ordinary CFG."""
         difference = cond.float() - uncond.float()
         size = Size.of(difference)
-        low = resize(resize(difference, size.times(1 / self.scale)), size)
-        return (self.high_weight(cfg) - cfg) * (difference - low)
+        high = difference - resize(resize(difference, size.times(1 / self.scale)), size)
+        return (self.high_weight(cfg) - cfg) * (_without_peaks(high) if self.capped else high)
 
     def high_weight(self, cfg: float) -> float:
         if not self.follows_cfg:
@@ -43,3 +46,9 @@ class BandGuidance:
         """For a model that takes its guidance as an input, and has no second pass to split."""
         strength = (self.cfg_high - 1) / (PAPER_CFG_HIGH - 1)
         return (self.growth or self.scale) ** (EMBEDDED_POWER * strength)
+
+
+def _without_peaks(band: Tensor) -> Tensor:
+    """Edges get ten times the usual push, which burns them. Each cell keeps its direction."""
+    lengths = band.square().sum(1, keepdim=True).sqrt().clamp(min=torch.finfo(band.dtype).tiny)
+    return band * (lengths.mean((-2, -1), keepdim=True) / lengths).clamp(max=1)

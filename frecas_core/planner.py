@@ -50,6 +50,7 @@ def settings_for(recipe: Recipe, native: Native, count: int) -> Settings:
         _given_or(recipe.gamma, preset.gamma),
         _given_or(recipe.cfg_high, preset.cfg_high),
         _given_or(recipe.map_weight, preset.map_weight),
+        _given_or(recipe.capped, preset.capped),
     )
 
 
@@ -73,7 +74,9 @@ def late_stages(
         yield Stage(
             size,
             late_sigmas(entry, steps, preset.spacing, exit_sigma, native.flow, native.shift),
-            guidance=BandGuidance(scale, settings.cfg_high, recipe.cfg_high is None, growth),
+            guidance=BandGuidance(
+                scale, settings.cfg_high, recipe.cfg_high is None, growth, settings.capped
+            ),
             map_weight=settings.map_weight,
             attention_window=native.side(recipe.native_pixels) if windowed else None,
         )

@@ -13,6 +13,7 @@ class Settings(NamedTuple):
     gamma: float
     cfg_high: float  # w_h when cfg is 7.5
     map_weight: float
+    capped: bool = False  # whether FA-CFG's peaks are
 
 
 class Preset(NamedTuple):
@@ -32,8 +33,8 @@ PRESETS = {
             **dict.fromkeys(
                 ("sd", "sdxl"),
                 (
-                    Settings((_T200,), (6,), 1.5, 35, 0.6),
-                    Settings((_T200,), (3, 4), 1.5, 35, 0.6),
+                    Settings((_T200,), (6,), 1.5, 45, 0.6, capped=True),
+                    Settings((_T200,), (3, 4), 1.75, 45, 0.6, capped=True),
                 ),
             ),
             "flow": (

@@ -17,6 +17,7 @@ class Recipe:
 
     `exit_sigmas` and `late_steps` hold one value for all transitions, or one for each.
     `stages` counts the first stage too. `cfg_high` is w_h itself, whatever the cfg.
+    `capped` is whether FA-CFG's peaks are cut down to their image's mean.
     A stage of more area than `tile_pixels` squared is tiled; `tiling` sets the tiles outright.
     """
 
@@ -34,6 +35,7 @@ class Recipe:
     vae_tile_pixels: int | None = None
     tiling: Tiling | None = None
     wrap: str = "none"
+    capped: bool | None = None
 
     def __post_init__(self) -> None:
         check_choice("preset", self.preset, PRESETS)

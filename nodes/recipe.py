@@ -11,6 +11,7 @@ from ..frecas_core.recipe import MAX_STAGES, UPSCALE_METHODS
 from . import inputs
 
 SELF_ATTENTION = {"preset": None, "windowed": True, "full": False}
+GUIDANCE_PEAKS = {"preset": None, "capped": True, "free": False}
 
 
 class FreCaSRecipe(io.ComfyNode):
@@ -85,6 +86,11 @@ class FreCaSRecipe(io.ComfyNode):
                         "take. Set it to get the same image on any card.",
                     ),
                     inputs.pixels("vae_tile_size", "The same for the VAE. 0: up to 1088 px."),
+                    io.Combo.Input(
+                        "guidance_peaks",
+                        list(GUIDANCE_PEAKS),
+                        tooltip="capped keeps cfg_high from burning edges. free is as published.",
+                    ),
                 ),
             ],
             outputs=[inputs.RecipeSocket.Output("recipe", "recipe", "For a FreCaS sampler.")],
@@ -105,6 +111,7 @@ class FreCaSRecipe(io.ComfyNode):
         self_attention: str = "preset",
         tile_size: int = 0,
         vae_tile_size: int = 0,
+        guidance_peaks: str = "preset",
     ) -> io.NodeOutput:
         return io.NodeOutput(
             Recipe(
@@ -120,6 +127,7 @@ class FreCaSRecipe(io.ComfyNode):
                 windowed=SELF_ATTENTION[self_attention],
                 tile_pixels=tile_size or None,
                 vae_tile_pixels=vae_tile_size or None,
+                capped=GUIDANCE_PEAKS[guidance_peaks],
             )
         )
 

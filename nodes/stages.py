@@ -9,6 +9,7 @@ from comfy_api.latest import io
 
 from ..frecas_core import BandGuidance, Size, late_sigmas, transition
 from ..frecas_core.checks import check_range
+from ..frecas_core.guidance import PAPER_CFG_HIGH
 from ..frecas_core.levels import Spacing
 from ..frecas_core.planner import checked_entry
 from ..frecas_core.presets import PRESETS
@@ -119,6 +120,14 @@ class FreCaSGuider(io.ComfyNode):
                 ),
                 inputs.number("cfg_high", 35, 0, 200, "For new, fine detail. 0: follows cfg_low."),
                 inputs.number("scale", 2, 1, 16, "This stage's side over the previous one's."),
+                *inputs.optional(
+                    io.Combo.Input(
+                        "guidance_peaks",
+                        ["free", "capped"],
+                        tooltip="free as in the paper, or capped as in the fast preset, which "
+                        "keeps cfg_high from burning edges.",
+                    ),
+                ),
             ],
             outputs=[io.Guider.Output(tooltip="For SamplerCustomAdvanced.")],
         )
@@ -132,8 +141,11 @@ class FreCaSGuider(io.ComfyNode):
         cfg_low: float,
         cfg_high: float,
         scale: float,
+        guidance_peaks: str = "free",
     ) -> io.NodeOutput:
-        guidance = BandGuidance(scale, cfg_high, False) if cfg_high else BandGuidance(scale)
+        guidance = BandGuidance(
+            scale, cfg_high or PAPER_CFG_HIGH, not cfg_high, capped=guidance_peaks == "capped"
+        )
         guider = copy_guider(cfg_guider(model, positive, negative, cfg_low))
         guide_by_band(guider, guidance)
         return io.NodeOutput(guider)

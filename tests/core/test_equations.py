@@ -43,6 +43,31 @@ def test_the_high_weight_follows_cfg(cfg, weight):
     assert BandGuidance(2).high_weight(cfg) == pytest.approx(weight)
 
 
+@given(sizes, st.sampled_from([(2, 4), (2, 16, 1)]), st.floats(0, 45))
+def test_capped_guidance_cuts_each_cell_down_to_its_own_images_mean(size, leading, w_high):
+    cond, uncond = randoms(*[(*leading, *size.times(2))] * 2)
+    cond[1] *= 100
+    free, capped = (
+        BandGuidance(2, w_high, follows_cfg=False, capped=flag).beyond_cfg(cond, uncond, 50)
+        for flag in (False, True)
+    )
+    for before, after in zip(free, capped, strict=True):
+        lengths = before.norm(dim=0)
+        cut = before / lengths * lengths.mean()
+        assert_close(after, before.where(lengths <= lengths.mean(), cut), rtol=1e-4, atol=1e-4)
+
+
+def test_capped_guidance_adds_nothing_where_the_prompts_agree():
+    (uncond,) = randoms((2, 4, 16, 16))
+    cond = uncond.clone()
+    cond[1, :, 0, 0] += 1000
+    extra = BandGuidance(2, capped=True).beyond_cfg(cond, uncond, 7.5)
+    assert extra.isfinite().all()
+    assert extra[1, :, 0, 0].all()
+    assert not extra[0].any()
+    assert not extra[1, :, 8:].any()
+
+
 def test_strong_guidance_does_not_overflow_fp16():
     cond = torch.tensor([[3000.0, -3000], [-3000, 3000]], dtype=torch.float16)
     assert_close(BandGuidance(2)(cond, -cond, 7.5), cond.float() * 69)

@@ -6,16 +6,16 @@ import torch
 from frecas.frecas_core import Recipe
 from harness.calls import call, empty, run_node
 from harness.networks import tiny_model
-from harness.spies import assert_near
+from harness.spies import assert_near, distance
 
 
 @pytest.mark.parametrize("family", ["SD1.5", "SD2.1", "SDXL"])
 @pytest.mark.parametrize("renoised", [False, True])
 @pytest.mark.parametrize(
-    ("preset", "spacing", "attention"),
-    [("fast", "karras", "windowed"), ("paper", "timesteps", "full")],
+    ("preset", "spacing", "attention", "peaks"),
+    [("fast", "karras", "windowed", "capped"), ("paper", "timesteps", "full", "free")],
 )
-def test_two_stages_by_hand(family, renoised, preset, spacing, attention, job, tiny_vae):
+def test_two_stages_by_hand(family, renoised, preset, spacing, attention, peaks, job, tiny_vae):
     model = tiny_model(family)
     given = {"model": model, "positive": job["positive"], "negative": job["negative"]}
     sigmas = call("BasicScheduler", model=model, scheduler="karras", steps=6)
@@ -41,10 +41,23 @@ def test_two_stages_by_hand(family, renoised, preset, spacing, attention, job, t
         **given | {"latent": at_exit, "sigma": exit_sigma},
         **{"add_noise": False, "self_attention": attention},
     )
-    guider = call("FreCaSGuider", cfg_low=3, cfg_high=20, **given | {"model": reusing})
+    weights = {"cfg_low": 3, "cfg_high": 20, "guidance_peaks": peaks}
+    guider = call("FreCaSGuider", **given | weights | {"model": reusing})
     noise = no_noise if renoised else call("RandomNoise", noise_seed=8)
     result = sample(guider, noise, late_sigmas, noisy if renoised else grown)
     assert_near(result["samples"], expected["samples"])
+
+
+@pytest.mark.parametrize(
+    ("preset", "own", "other"), [("fast", "capped", "free"), ("paper", "free", "capped")]
+)
+def test_a_recipe_overrides_its_presets_guidance_peaks(preset, own, other, job, tiny_vae):
+    def result(peaks):
+        recipe = call("FreCaSRecipe", preset=preset, guidance_peaks=peaks)
+        return call("FreCaSSampler", vae=tiny_vae, recipe=recipe, **job)["samples"]
+
+    assert torch.equal(result("preset"), result(own))
+    assert distance(result(other), result(own)) > 1e-3
 
 
 def test_the_custom_sampler_is_the_same_cascade(job, tiny_vae):
