@@ -13,7 +13,7 @@ class Settings(NamedTuple):
     gamma: float
     cfg_high: float  # w_h when cfg is 7.5
     map_weight: float
-    capped: bool = False  # whether FA-CFG's peaks are
+    capped: bool = False  # FA-CFG's peaks are cut down
 
 
 class Preset(NamedTuple):
