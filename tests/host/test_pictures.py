@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from frecas.frecas_core import Recipe
 from harness.calls import call, empty
 from small_model import measures
 from small_model.loader import SmallClip, load_model
@@ -28,6 +29,13 @@ def test_the_cascade_keeps_one_of_each_shape_and_adds_detail(kind, draw, small, 
     assert measures.count_objects(image) == {"red": 1, "blue": 1}
     assert measures.layout_drift(image, enlarged) < 0.15
     assert measures.fine_detail(image) > 1.5 * measures.fine_detail(enlarged)
+
+
+def test_capped_guidance_keeps_an_edge_from_burning(draw, small, real_vae):
+    job = small("blue square on stripes") | {"latent_image": empty(256, 256), "seed": 8}
+    (default,) = draw("FreCaSSampler", vae=real_vae, **job)
+    (free,) = draw("FreCaSSampler", vae=real_vae, recipe=Recipe(capped=False), **job)
+    assert measures.glare(default) < 3 < 10 < measures.glare(free)
 
 
 def test_one_red_disc_at_sixteen_times_the_area(draw, small, real_vae):
