@@ -49,6 +49,6 @@ class BandGuidance:
 
 
 def _without_peaks(band: Tensor) -> Tensor:
-    """Edges get up to ten times the usual push, which burns them. Each cell keeps its direction."""
+    """Edges can get ten times the usual push, which burns them. Each cell keeps its direction."""
     lengths = band.square().sum(1, keepdim=True).sqrt().clamp(min=torch.finfo(band.dtype).tiny)
     return band * (lengths.mean((-2, -1), keepdim=True) / lengths).clamp(max=1)
