@@ -12,6 +12,7 @@ from comfy import model_management
 
 import methods
 import report
+from frecas.nodes.host.memory import total_memory
 from methods import Job
 from stopwatch import measure
 
@@ -50,6 +51,7 @@ def card_of(total: int, free: int) -> Iterator[int]:
     """Gives the bytes that were filled. The model starts in main memory."""
     model_management.unload_all_models()
     torch.cuda.empty_cache()
+    total_memory.cache_clear()
     filling = torch.empty(torch.cuda.mem_get_info()[0] - free, dtype=torch.uint8, device="cuda")
     with patch.object(model_management, "get_total_memory", lambda _: total):
         yield len(filling)

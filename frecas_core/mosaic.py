@@ -91,8 +91,8 @@ def _representatives(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
     No step waits for a GPU, or adds up in an order that could change from run to run.
     """
-    generator = torch.Generator().manual_seed(0)
-    jitter = torch.rand(points.shape, generator=generator).to(points)
+    generator = torch.Generator(points.device).manual_seed(0)
+    jitter = torch.rand(points.shape, generator=generator, device=points.device)
     points = points + jitter / 30  # parts a flat image
     luck = -1 / jitter[:, 0].log()  # the greatest `luck * apart` is a draw by distance
     centres, apart = points.new_empty(count, points.shape[1]), torch.full_like(luck, 1e9)

@@ -54,8 +54,8 @@ class Axis(NamedTuple):
         least = math.ceil(max(self.span, 1) / len(self.starts(None))) + self.overlap
         return min(GRAIN * math.ceil(least / GRAIN), self.tile)
 
-    def feather(self, scale: int) -> Tensor:
-        centres = (torch.arange(self.length * scale) + 0.5) / scale
+    def feather(self, scale: int, device: torch.device | None) -> Tensor:
+        centres = (torch.arange(self.length * scale, device=device) + 0.5) / scale
         inside = torch.minimum(centres, self.length - centres)
         return ((inside / max(self.overlap, 0.5)).clamp(max=1) * math.pi / 2).sin() ** 2
 
@@ -117,7 +117,7 @@ class Tiling:
 
     def weight(self, canvas: Size, scale: int = 1, device: torch.device | None = None) -> Tensor:
         """A tile's weights, all above 0, at `scale` values to a cell."""
-        feathered = torch.outer(*(axis.feather(scale).to(device) for axis in self.axes(canvas)))
+        feathered = torch.outer(*(axis.feather(scale, device) for axis in self.axes(canvas)))
         return feathered if self.mode == "fast" else torch.ones_like(feathered)
 
     def snug(self, canvas: Size) -> "Tiling":

@@ -98,8 +98,8 @@ class FreCaSTransition(io.ComfyNode):
         entry = checked_entry(sigma, scale, gamma, exit_sigma, native.flow)
         levels = late_sigmas(entry, steps, spacing, exit_sigma, native.flow, native.shift)
         pixels = len(latent["samples"]) * max(size.area, before.area) * native.cell**2
-        codec = codec_of(vae, pixels=pixels)
-        clean = {**latent, "samples": transition(latent["samples"], size, codec, upscale_method)}
+        grown = transition(latent["samples"], size, codec_of(vae, pixels=pixels), upscale_method)
+        clean = {**latent, "samples": grown.to(vae.output_device)}
         noisy = {**clean, "samples": renoise(model, clean, entry, seed)}
         return io.NodeOutput(clean, torch.tensor(levels), noisy)
 

@@ -48,7 +48,7 @@ def sample_cascade(
     def draw_noise(stage: Stage, like: Tensor) -> Tensor:
         if stage.index > 0:
             return run.noise(stage, like, latent.get("batch_index"))
-        drawn = noise.generate_noise({**latent, "samples": like})
+        drawn = noise.generate_noise({**latent, "samples": like.to(samples.device)})
         if stage.hands_over and not drawn.any():
             raise ValueError(
                 "noise is disabled, but the cascade starts at a smaller size, where the latent's "

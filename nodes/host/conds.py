@@ -11,20 +11,11 @@ from ...frecas_core import Size, Window, background_weight, crop
 from .hooks import Cond
 
 PLACING = ("area", "mask", "strength", "mask_strength")
-PROMPT = "frecas.prompt"
 
 
 def prompt_of(cond: Cond) -> Tensor:
     """The text that a prepared cond's pass attends to. For an area's negative, this alone is so."""
-    return cond.get(PROMPT, cond["model_conds"]["c_crossattn"].cond)
-
-
-def with_prompt_copied(cond: Cond, copy: Callable[[Tensor], Tensor]) -> Cond:
-    """Its pass gets the copy. Maps go by a prompt's identity, so `prompt_of` stays the same."""
-    if (text := cond["model_conds"].get("c_crossattn")) is None:
-        return cond
-    inputs = cond["model_conds"] | {"c_crossattn": type(text)(copy(text.cond))}
-    return cond | {PROMPT: prompt_of(cond), "model_conds": inputs}
+    return cond["model_conds"]["c_crossattn"].cond
 
 
 def area_of(cond: Cond, canvas: Size) -> Window:

@@ -19,8 +19,9 @@ type Sides = list[list[Cond] | None]  # one prediction's conds: positive, negati
 type Wrapper = Callable[..., Any]
 
 # Outermost first: regions are fitted to the stage and cut into tiles, and attention acts in those.
-REGIONS, STAGE, TILES, MAPS, WINDOWS = LAYERS = tuple(
-    f"frecas.{name}" for name in ("regions", "stage", "tiles", "maps", "windows")
+# Maps go by a prompt's identity, so its upload comes after them.
+REGIONS, STAGE, TILES, MAPS, WINDOWS, AHEAD = LAYERS = tuple(
+    f"frecas.{name}" for name in ("regions", "stage", "tiles", "maps", "windows", "ahead")
 )
 
 

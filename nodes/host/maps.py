@@ -27,6 +27,7 @@ from ...frecas_core import (
     reuse_joint_maps,
     reuse_maps,
 )
+from .ahead import level_of
 from .attention import Patch, attend, call_patched, grid_of
 from .conds import area_of, prompt_of
 from .families import family_of
@@ -78,7 +79,7 @@ class MapExchange:
         sigma: Tensor,
         options: Options,
     ) -> list[Tensor]:
-        if self.record_below and (level := float(sigma[0])) != self.sigma:
+        if self.record_below and (level := level_of(sigma)) != self.sigma:
             self.sigma = level
             if level < self.record_below:
                 self.pieces = {}

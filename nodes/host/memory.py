@@ -6,6 +6,7 @@ Choices go by the card's total memory. Free memory changes from run to run, and 
 import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 import torch
 from comfy import model_management
@@ -79,9 +80,14 @@ def _is_out_of_memory(error: Exception) -> bool:
     return newer_test(error) if newer_test else isinstance(error, model_management.OOM_EXCEPTION)
 
 
+@cache
+def total_memory(device: torch.device) -> int:
+    """Kept, since a driver can take a millisecond to answer."""
+    return model_management.get_total_memory(device)
+
+
 def _usable(patcher: ModelPatcher) -> float:
-    total = model_management.get_total_memory(patcher.load_device)
-    return total - model_management.extra_reserved_memory()
+    return total_memory(patcher.load_device) - model_management.extra_reserved_memory()
 
 
 def _largest(sides: Sequence[int], fits: Callable[[int], bool]) -> int:

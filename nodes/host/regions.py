@@ -11,6 +11,7 @@ from comfy.utils import repeat_to_batch_size
 from torch import Tensor
 
 from ...frecas_core import Window, background_weight, bounds, core_of, fit_mask, fuse
+from .ahead import level_of, run_ahead
 from .conds import is_active, share_out, with_axes
 from .hooks import REGIONS, Cond, Options, Run, Sides, patched, wrap
 from .region_conds import Region, add_region_conds, ready_for_hooks
@@ -49,6 +50,7 @@ def with_regions(
         wrap(run.guider.model_options, WrappersMP.CALC_COND_BATCH, REGIONS, predict)
 
     model = patched(ready_for_hooks(model, regions), REGIONS, prepare)
+    run_ahead(model.model_options)
     model.set_attachments(REGIONS, regions)
     return model
 
@@ -79,7 +81,7 @@ class RegionRun:
         sigma: Tensor,
         options: Options,
     ) -> list[Tensor]:
-        level, canvas = float(sigma[0]), self.run.canvas
+        level, canvas = level_of(sigma), self.run.canvas
         layers = self.layers(conds, level)
         if layers[0].inside is None and len(layers) == 1:
             return executor(model, layers[0].sides, x, sigma, options)

@@ -6,6 +6,7 @@ from functools import cache
 from comfy.samplers import CFGGuider
 
 from ...frecas_core import Codec, Size, Stage, Start, transition
+from .ahead import run_ahead
 from .attention import window_attention
 from .conds import rescale
 from .guidance import guide_by_band
@@ -21,11 +22,12 @@ def stage_guider(
     The conds are measured on `target`.
     """
     guider = copy_guider(guider)
+    run_ahead(guider.model_options)
     # An inpainting model is to see the user's masked image, not the previous stage's filling.
     defaults = {}
     if stage.index > 0 and start.source is not None and guider.model_patcher.model.concat_keys:
         defaults["concat_latent_image"] = start.source
-    shrunk = cache(lambda latent: transition(latent, stage.size, codec))
+    shrunk = cache(lambda latent: transition(latent, stage.size, codec).to(latent.device))
 
     def fitted(cond: Cond) -> Cond:
         return defaults | rescale(cond, target, stage.size, shrunk)

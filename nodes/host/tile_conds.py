@@ -2,14 +2,14 @@
 
 import uuid
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 from comfy.conds import CONDList, CONDRegular
 from torch import Tensor
 
 from ...frecas_core import Size, Window, bounds, crop
-from .conds import PLACING, weight_of, weighted, with_prompt_copied
+from .conds import PLACING, weight_of, weighted
 from .control import HintCropper, links_of, stack_crops
 from .control_patches import crop_control_patches, stranded_patches
 from .hooks import Cond, Options, Run, Sides
@@ -31,8 +31,6 @@ class CondCropper:
         self.hints = HintCropper(run.canvas, run.batch)
         crop_control_patches(run)
         self.footprints: dict[tuple[Any, ...], Footprint] = {}
-        # ComfyUI would repeat each prompt for every tile in main memory, and upload them all.
-        self.on_device = lru_cache(maxsize=4)(lambda prompt: prompt.to(run.device, copy=True))
 
     def footprint(self, cond: Cond) -> Footprint | None:
         """None for a cond that has no place of its own."""
@@ -75,7 +73,7 @@ class CondCropper:
                 cond["control"] = cropped_control(cond["control"])
             inputs = cond["model_conds"]
             cond["model_conds"] = {name: self.crop_input(inputs[name], windows) for name in inputs}
-            return with_prompt_copied(cond, self.on_device)
+            return cond
 
         return [
             side and [cropped(c, seen) for c in side if (seen := self.reach(c, windows[0]))]

@@ -16,6 +16,7 @@ from ...frecas_core import Plan, Size, Stage, Tiling, Window, fuse
 from ...frecas_core.anchor import anchored
 from ...frecas_core.canvas import Piece
 from ...frecas_core.limits import check_area
+from .ahead import level_of, run_ahead
 from .announce import announce
 from .control import stack_crops
 from .families import native_of
@@ -40,6 +41,7 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
         announce(Plan((stage,), native.cell), native, stage.steps)
 
     model = patched(model, TILES, prepare)
+    run_ahead(model.model_options)
     model.set_attachments(TILES, tiling)  # for a cascade, which plans its own runs
     return model
 
@@ -60,7 +62,7 @@ def anchor_run(run: Run, clean: Tensor) -> None:
     clean = run.guider.model_patcher.model.process_latent_in(clean).to(run.device)
 
     def after_cfg(args: dict[str, Any]) -> Tensor:
-        return anchored(args["denoised"], clean, run.step_at(float(args["sigma"][0])) / steps)
+        return anchored(args["denoised"], clean, run.step_at(level_of(args["sigma"])) / steps)
 
     others = options.get("sampler_post_cfg_function", [])
     options["sampler_post_cfg_function"] = [*others, after_cfg]
@@ -123,7 +125,7 @@ class TiledRun:
 
     def batches(self, conds: Sides, sigma: Tensor) -> list[list[Window]]:
         """Tiles go together if the same conds reach them. One that none reaches is left out."""
-        alike, step = defaultdict(list), self.run.step_at(float(sigma[0]))
+        alike, step = defaultdict(list), self.run.step_at(level_of(sigma))
         for window in self.tiling.windows(self.canvas, self.seed, step):
             reached = tuple(self.conds.reach(cond, window) for side in conds for cond in side or ())
             if any(reached):

@@ -33,12 +33,12 @@ FITS, DOES_NOT_FIT = 0.7, 0.5
 def codec_of(
     vae: VAE, wrap: str = "none", tile_pixels: int | None = None, pixels: float = math.inf
 ) -> Codec:
-    """Given the most `pixels` that it will hold at once, it may leave images on the card."""
+    """Given the most `pixels` that it will hold at once, it may leave results on the card."""
     cell = vae.spacial_compression_encode()
-    tile = (tile_pixels or vae_tile(vae)) // cell
+    tile, device = (tile_pixels or vae_tile(vae)) // cell, device_for_pixels(vae, pixels)
 
     def ways(first: int, exact: int = 0) -> Iterator[Codec]:
-        yield _tiled(vae, device_for_pixels(vae, pixels), wrap, first, exact)
+        yield _tiled(vae, device, wrap, first, exact)
         for side in SMALLER_TILES:
             if side < first:
                 yield _tiled(vae, vae.output_device, wrap, side, exact)
@@ -51,7 +51,7 @@ def codec_of(
         whole = spiky and not tile_pixels and encodes_whole(vae, size)
         first = math.ceil(math.sqrt(size.area) / cell) if whole else tile
         exact = SPIKY_NORMS if spiky else 0
-        return first_that_fits(ways(first, exact), lambda codec: codec.encode(images))
+        return first_that_fits(ways(first, exact), lambda codec: codec.encode(images)).to(device)
 
     def decode(latents: Tensor) -> Tensor:
         return first_that_fits(ways(tile), lambda codec: codec.decode(latents))
@@ -60,10 +60,10 @@ def codec_of(
 
 
 def _tiled(vae: VAE, device: torch.device, wrap: str, side: int, exact: int) -> Codec:
-    """Its images are on `device`."""
+    """Its results are on `device`."""
     codec = tiled_codec(_whole(vae, device), vae.first_stage_model, wrap, side, exact)
     return codec._replace(
-        encode=lambda images: codec.encode(images.to(device)).to(vae.output_device),
+        encode=lambda images: codec.encode(images.to(device)),
         decode=lambda latents: codec.decode(latents.to(device)),
     )
 

@@ -9,6 +9,7 @@ import comfy.sample
 import comfy.samplers
 import pytest
 import torch
+from comfy.k_diffusion.sampling import sample_dpmpp_2m
 from comfy.ldm.modules.diffusionmodules.model import Upsample
 from comfy.patcher_extension import WrappersMP
 from comfy_extras.nodes_apg import APG
@@ -46,9 +47,23 @@ def first_call(job, kind):
 
 @contract("OUTER_SAMPLE")
 def outer_sample(job, _):
-    guider, (noise, _, _, sigmas, *_, seed), *_ = first_call(job, WrappersMP.OUTER_SAMPLE)
+    guider, (noise, _, sampler, sigmas, *_, seed), *_ = first_call(job, WrappersMP.OUTER_SAMPLE)
+    assert isinstance(sampler, comfy.samplers.Sampler)
     assert (noise.shape, len(sigmas), seed) == ((1, 4, 6, 8), 3, job["seed"])
     assert guider.original_conds["positive"][0]["cross_attn"] is job["positive"][0][0]
+
+
+@contract("sample_dpmpp_2m")
+def dpmpp_2m(job, _):
+    asked = []
+
+    def predict(x, sigma):
+        asked.append(float(sigma))
+        return x / 2
+
+    solve = comfy.samplers.sampler_object("dpmpp_2m").sampler_function
+    solve(predict, torch.ones(1, 1, device=job["model"].load_device), torch.tensor([4.0, 2, 1, 0]))
+    assert (solve, asked) == (sample_dpmpp_2m, [4, 2, 1])
 
 
 @contract("PREPARE_SAMPLING")
@@ -210,6 +225,7 @@ def vae_norms(_, vae):
 
 
 @contract("the VAE's Upsample layers")
+@torch.inference_mode()
 def vae_upsample(_, vae):
     layer = vae.first_stage_model.decoder.up[1].upsample
     x = torch.randn(1, layer.conv.in_channels, 3, 2).to(layer.conv.weight)
