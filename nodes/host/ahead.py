@@ -12,13 +12,20 @@ from comfy.k_diffusion.sampling import sample_dpmpp_2m
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from torch import Tensor
 
+from ...frecas_core import Size
 from .hooks import AHEAD, Cond, Options, Sides, wrap
 
 PROMPTS_KEPT = 4  # on the card; those of many regions could crowd a small one
 
 
-def run_ahead(options: Options) -> None:
-    wrap(options, WrappersMP.OUTER_SAMPLE, AHEAD, _outer_sample)
+def run_ahead(options: Options, applies_to: Callable[[Size], bool] = lambda _: True) -> None:
+    """The solver's sums then round as on a CPU, so this is not for runs that equal KSampler's."""
+
+    def outer_sample(executor: WrapperExecutor, noise: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        sample = partial(_sample_ahead, executor) if applies_to(Size.of(noise)) else executor
+        return sample(noise, *args, **kwargs)
+
+    wrap(options, WrappersMP.OUTER_SAMPLE, AHEAD, outer_sample)
 
 
 def level_of(sigma: Tensor) -> float:
@@ -26,7 +33,7 @@ def level_of(sigma: Tensor) -> float:
     return vars(sigma).get(AHEAD) or float(sigma[0])
 
 
-def _outer_sample(
+def _sample_ahead(
     executor: WrapperExecutor, noise: Tensor, latent: Tensor, sampler: Any, *args: Any, **more: Any
 ) -> Tensor:
     guider = executor.class_obj

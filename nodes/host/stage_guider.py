@@ -22,7 +22,8 @@ def stage_guider(
     The conds are measured on `target`.
     """
     guider = copy_guider(guider)
-    run_ahead(guider.model_options)
+    if stage.index > 0 or stage.hands_over or stage.tiling:
+        run_ahead(guider.model_options)
     # An inpainting model is to see the user's masked image, not the previous stage's filling.
     defaults = {}
     if stage.index > 0 and start.source is not None and guider.model_patcher.model.concat_keys:

@@ -41,7 +41,7 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
         announce(Plan((stage,), native.cell), native, stage.steps)
 
     model = patched(model, TILES, prepare)
-    run_ahead(model.model_options)
+    run_ahead(model.model_options, tiling.splits)
     model.set_attachments(TILES, tiling)  # for a cascade, which plans its own runs
     return model
 
