@@ -22,7 +22,7 @@ def stage_guider(
     The conds are measured on `target`.
     """
     guider = copy_guider(guider)
-    if stage.index > 0 or stage.hands_over or stage.tiling:
+    if stage.index > 0 or stage.hands_over or stage.tiling:  # else it is a plain KSampler run
         run_ahead(guider.model_options)
     # An inpainting model is to see the user's masked image, not the previous stage's filling.
     defaults = {}
