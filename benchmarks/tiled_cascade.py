@@ -20,8 +20,6 @@ from methods import Job
 from small_model import measures
 from small_model.scenes import SIDE, draw_scene
 
-EQUAL_DETAIL = 0.45  # the denoise at which plain tiles reach the cascade's detail
-
 
 def main(arguments: Namespace) -> None:
     rows = {
@@ -34,7 +32,7 @@ def main(arguments: Namespace) -> None:
     upscaling(arguments)
 
 
-def tiled_img2img(job: Job, denoise: float = EQUAL_DETAIL) -> Any:
+def tiled_img2img(job: Job, denoise: float = 0.45) -> Any:
     small = job.decode(job.sample("KSampler", latent_image=job.empty(1)))
     large = job.first("ImageScaleBy", image=small, upscale_method="bilinear", scale_by=job.scale)
     latent = job.first("VAEEncode", pixels=large, vae=job.vae)
