@@ -20,7 +20,7 @@ from .ahead import level_of, run_ahead
 from .announce import announce
 from .control import stack_crops
 from .families import native_of
-from .hooks import TILES, Options, Run, Sides, patched, with_transformer_options, wrap
+from .hooks import REGIONS, TILES, Options, Run, Sides, patched, with_transformer_options, wrap
 from .sampling import check_still
 from .tile_conds import CondCropper, check_can_tile, sized_for_tile, stranded_in
 
@@ -41,7 +41,8 @@ def with_tiles(model: ModelPatcher, tiling: Tiling) -> ModelPatcher:
         announce(Plan((stage,), native.cell), native, stage.steps)
 
     model = patched(model, TILES, prepare)
-    run_ahead(model.model_options, tiling.splits)
+    if not model.get_attachment(REGIONS):  # which run ahead on any canvas
+        run_ahead(model.model_options, tiling.splits)
     model.set_attachments(TILES, tiling)  # for a cascade, which plans its own runs
     return model
 

@@ -6,7 +6,7 @@ from comfy.patcher_extension import WrappersMP
 from torch import Tensor
 
 from frecas.nodes.host.ahead import run_ahead
-from harness.calls import call
+from harness.calls import call, empty
 from harness.spies import assert_near
 
 READS = (Tensor.__bool__, Tensor.__float__, Tensor.item, Tensor.tolist, Tensor.cpu)
@@ -31,14 +31,16 @@ def note_reads(model):
     return reads
 
 
-@pytest.fixture(params=["stock", "tiles", "regions", "cascade", "tiled cascade"])
+@pytest.fixture(params=["stock", "tiles", "regions", "one tile", "cascade", "tiled cascade"])
 def node(request, job, tiny_vae):
     region = call("MultiDiffusionRegion", conditioning=job["positive"], mask=torch.eye(2))
+    regions = {"regions": region, "vae": tiny_vae}
     in_tiles = call("FreCaSRecipe", tile_size=80)
     return {
         "stock": ("KSampler", {}),
         "tiles": ("MultiDiffusionTiledSampler", {}),
-        "regions": ("MultiDiffusionRegionSampler", {"regions": region, "vae": tiny_vae}),
+        "regions": ("MultiDiffusionRegionSampler", regions),
+        "one tile": ("MultiDiffusionRegionSampler", regions | {"latent_image": empty(64, 64)}),
         "cascade": ("FreCaSSampler", {"vae": tiny_vae}),
         "tiled cascade": ("FreCaSSampler", {"vae": tiny_vae, "recipe": in_tiles}),
     }[request.param]
